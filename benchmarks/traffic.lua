@@ -1,7 +1,8 @@
--- Arguments: the body's file, its content type, a file for replies, then the paths to call in turn.
+-- Arguments: the body's file, its content type, the Connection header, a file for replies, then the paths
+-- to call in turn. Every request has its own request id and traceparent, as behind a proxy or with tracing.
 -- Each distinct reply is written once, for traffic.py to check. Past the first hundred, one in a hundred is.
 local thread, replies
-local requests, turn = {}, 0
+local heads, body, sent = {}, nil, 0
 local seen, distinct = {}, 0
 refused = 0
 
@@ -10,26 +11,35 @@ function setup(only)
 end
 
 function init(args)
-  local body = assert(io.open(args[1], "rb")):read("*a")
-  replies = assert(io.open(args[3], "wb"))
-  for index = 4, #args do
-    requests[#requests + 1] = wrk.format("POST", args[index], { ["Content-Type"] = args[2] }, body)
+  body = assert(io.open(args[1], "rb")):read("*a")
+  replies = assert(io.open(args[4], "wb"))
+  math.randomseed(os.time())
+  local headers = { ["Content-Type"] = args[2], ["Content-Length"] = #body, ["Connection"] = args[3] }
+  local fields = "Host: " .. wrk.headers["Host"] .. "\r\nUser-Agent: wrk\r\nAccept: */*\r\n"
+  for name, value in pairs(headers) do
+    fields = fields .. name .. ": " .. value .. "\r\n"
+  end
+  for index = 5, #args do
+    heads[#heads + 1] = "POST " .. args[index] .. " HTTP/1.1\r\n" .. fields
   end
 end
 
 function request()
-  turn = turn % #requests + 1
-  return requests[turn]
+  sent = sent + 1
+  local span = string.format("%08x%08x", math.random(2 ^ 31), sent)
+  local trace = string.format("%08x%08x", math.random(2 ^ 31), math.random(2 ^ 31)) .. span
+  return heads[sent % #heads + 1] .. "X-Request-Id: " .. trace
+    .. "\r\ntraceparent: 00-" .. trace .. "-" .. span .. "-01\r\n\r\n" .. body
 end
 
-function response(status, _, body)
+function response(status, _, reply)
   if status ~= 200 then
     refused = refused + 1
-  elseif not seen[body] then
+  elseif not seen[reply] then
     distinct = distinct + 1
     if distinct <= 100 or distinct % 100 == 0 then
-      seen[body] = true
-      replies:write(#body, "\n", body)
+      seen[reply] = true
+      replies:write(#reply, "\n", reply)
       replies:flush()
     end
   end

@@ -1,6 +1,7 @@
 """Sends a request, once or with wrk, and checks the replies."""
 
 import json
+import secrets
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -51,10 +52,16 @@ class Traffic:
     expected: ArrayLike
     content_type: str = "application/json"
     values_of: Callable[[Any], ArrayLike] = lambda reply: reply["predictions"]
+    keep_alive: bool = True  # without it, `run` makes a new connection for each request
 
     def once(self) -> None:
-        headers = {"Content-Type": self.content_type}
         for path in self.paths:
+            trace = secrets.token_hex(16)
+            headers = {
+                "Content-Type": self.content_type,
+                "X-Request-Id": trace,
+                "traceparent": f"00-{trace}-{trace[16:]}-01",
+            }
             self._check(call("POST", self.url + path, data=self.body, headers=headers))
 
     def run(self, connections: int, seconds: int) -> Round:
@@ -64,8 +71,9 @@ class Traffic:
             body.write_bytes(self.body)
             flags = ["-t1", f"-c{connections}", f"-d{seconds}s", f"--timeout={TIMEOUT_S}s"]
             script = ["-s", str(PACKAGE / "traffic.lua"), self.url, "--", str(body), self.content_type]
+            connection = "keep-alive" if self.keep_alive else "close"
             wrk = subprocess.run(
-                ["wrk", *flags, *script, str(replies), *self.paths],
+                ["wrk", *flags, *script, connection, str(replies), *self.paths],
                 capture_output=True,
                 text=True,
                 timeout=seconds + TIMEOUT_S,

@@ -1,6 +1,7 @@
 """The benchmarks' arithmetic, and their refusal to count wrong replies."""
 
 import itertools
+import re
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -63,13 +64,15 @@ def test_results_merge_by_scenario_and_replace_only_the_figures(tmp_path):
 )
 def test_one_bad_reply_fails_a_run(fifth, complaint):
     replies = itertools.chain([RIGHT] * 4, [fifth], itertools.repeat(RIGHT))
-    received = set()
+    received, ids, traces = set(), [], []
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
         def do_POST(self):
             received.add((self.path, self.rfile.read(3)))
+            ids.append(self.headers["X-Request-Id"])
+            traces.append(self.headers["traceparent"])
             status, body = next(replies)
             self.wfile.write(b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body))
 
@@ -85,3 +88,5 @@ def test_one_bad_reply_fails_a_run(fifth, complaint):
         finally:
             server.shutdown()
     assert received >= {("/a", b"1\x002"), ("/b", b"1\x002")}
+    assert len(set(ids)) == len(set(traces)) == len(ids) > 4
+    assert all(re.fullmatch(r"00-[0-9a-f]{32}-[0-9a-f]{16}-01", each) for each in traces)

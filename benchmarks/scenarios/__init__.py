@@ -1,6 +1,17 @@
 """The work. A new scenario is one module and one row."""
 
-from benchmarks.scenarios import batching, density, fleet, payloads, python, resnet, scripted, small, store
+from benchmarks.scenarios import (
+    batching,
+    density,
+    fairness,
+    fleet,
+    payloads,
+    python,
+    resnet,
+    scripted,
+    small,
+    store,
+)
 
 SCENARIOS = {
     each.name: each
@@ -8,6 +19,7 @@ SCENARIOS = {
         python.SCENARIO,
         small.SCENARIO,
         scripted.SCENARIO,
+        fairness.SCENARIO,
         density.SCENARIO,
         fleet.SCENARIO,
         resnet.SCENARIO,

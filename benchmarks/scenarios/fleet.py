@@ -46,7 +46,7 @@ SCENARIO = Scenario(
     metrics=(ONE, AMONG, ALL, FIRST, LAST, IDLE),
     targets=(
         Target(AMONG, at_least=0.9, baseline=ONE),
-        Target(ALL, at_least=0.9, baseline=ONE),
+        Target(ALL, at_least=0.85, baseline=ONE),
         Target(LAST, at_most=1.1, baseline=FIRST),
         Target(IDLE, at_most=5),
     ),

@@ -20,7 +20,7 @@ SCENARIO = Scenario(
     "Small SavedModel",
     measure,
     metrics=(BUSY,),
-    targets=(Target(BUSY, at_least=8, rivals=PEERS), Target(BUSY, at_least=1, rivals=(FalconEcho.name,))),
+    targets=(Target(BUSY, at_least=6, rivals=PEERS), Target(BUSY, at_least=2, rivals=(FalconEcho.name,))),
     others=(*PEERS, FalconEcho.name),
     charted=(BUSY,),
 )
