@@ -25,7 +25,7 @@ class Response:
     body: bytes | Iterator[bytes]  # an iterator streams
     content_type: str | None = JSON
     status: int = 200
-    headers: dict[str, str] | None = None
+    headers: dict[str, str] | None = None  # with lower-case names
     afterwards: Callable[[], object] | None = None  # run by the instance once the response is sent
 
 

@@ -153,6 +153,12 @@ class Settings:
         "MB",
         "Largest request body, in MiB, also once inflated.",
     )
+    max_buffered_mb: float = setting(
+        256.0,
+        number(0.001, 1e9),
+        "MB",
+        "Most memory for request bodies in each front-end worker, in MiB, beside one more body. Others wait.",
+    )
     max_models: int | None = setting(
         None,
         integer(1),

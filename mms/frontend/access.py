@@ -10,29 +10,31 @@ import falcon
 
 from mms.common.errors import Forbidden
 from mms.common.settings import Settings
+from mms.frontend.http import wsgi
+from mms.frontend.http.request import HttpRequest
 
 
 class Access:
-    """Falcon middleware."""
-
     def __init__(self, settings: Settings) -> None:
         self._token = settings.token
         self._allowed_hosts = frozenset(each.lower() for each in (*settings.allow_host, settings.host))
         self._checks_host = settings.is_loopback
 
-    def process_request(self, req: falcon.Request, resp: falcon.Response) -> None:
+    def check(self, request: HttpRequest) -> None:
+        """Every request passes here first. Raises Forbidden."""
+        headers = request.headers
         # A web page can point its own name at 127.0.0.1, and would then count as the same origin.
-        host = req.env.get("HTTP_HOST")
-        if self._checks_host and host and not _is_known(host, self._allowed_hosts) and req.path != "/ping":
+        host = self._checks_host and headers.get("host")
+        if host and not _is_known(host, self._allowed_hosts) and request.path != "/ping":
             raise Forbidden(f"The Host {host!r:.80} is not this server's. Allow it with --allow-host.")
-        if self._token:
-            req.context.has_token = has_token = self._has_token(req)
-            if has_token:
-                del req.env["HTTP_AUTHORIZATION"]  # handlers see the other headers
+        if self._token and _is_bearer(headers.get("authorization", ""), self._token):
+            request.has_token = True
+            del headers["authorization"]  # Handlers see the other headers.
 
     def process_resource(
         self, req: falcon.Request, resp: falcon.Response, resource: Any, params: Any
     ) -> None:
+        """Falcon calls this, as middleware."""
         if getattr(resource, "is_management", False):
             self.require_operator(req)
 
@@ -41,14 +43,16 @@ class Access:
         own = req.env.get("HTTP_HOST", "").lower()
         if site in ("cross-site", "same-site") or (origin and origin.lower().partition("://")[2] != own):
             raise Forbidden(f"Management calls from another origin ({origin or site!r:.80}) are refused.")
-        if self._token and not req.context.has_token:
+        if self._token and not req.env[wsgi.REQUEST].has_token:
             cause = "This call needs the server's token, as the header Authorization: Bearer TOKEN."
             raise falcon.HTTPUnauthorized(description=cause, challenges=["Bearer"])
 
-    def _has_token(self, req: falcon.Request) -> bool:
-        scheme, _, offered = req.env.get("HTTP_AUTHORIZATION", "").partition(" ")
-        expected = (self._token or "").encode()
-        return scheme.lower() == "bearer" and hmac.compare_digest(offered.strip().encode("latin-1"), expected)
+
+def _is_bearer(authorization: str, token: str) -> bool:
+    scheme, _, offered = authorization.partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(
+        offered.strip().encode("latin-1"), token.encode()
+    )
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,35 +1,41 @@
-"""The falcon application: every dialect's routes."""
+"""Answers every request: inference routes from their table, and all others through falcon."""
 
 import falcon
 
 from mms.client.client import Client
+from mms.common.messages import Response
 from mms.common.paths import Paths
 from mms.common.settings import Settings
-from mms.frontend import failures
-from mms.frontend.dialects import (
-    jobs,
-    management,
-    observing,
-    openapi,
-    predictions,
-    sagemaker,
-    store,
-    tf_serving,
-    ui,
-    workflows,
-)
+from mms.frontend import failures, request_ids
+from mms.frontend.dialects import jobs, management, observing, openapi, sagemaker, store, ui, workflows
 from mms.frontend.gateway import App, Gateway
 from mms.frontend.green_link import GreenLink
-from mms.frontend.request_ids import RequestIds
+from mms.frontend.http import wsgi
+from mms.frontend.http.request import HttpRequest
+from mms.frontend.inference import Inference
 
-DIALECTS = (observing, openapi, sagemaker, management, jobs, predictions, store, tf_serving, ui, workflows)
+DIALECTS = (observing, openapi, sagemaker, management, jobs, store, ui, workflows)
 
 
-def create_app(settings: Settings, paths: Paths) -> App:
-    gateway = Gateway(settings, Client(settings, paths, GreenLink))
-    app: App = falcon.App(middleware=[RequestIds(), gateway.access])
-    app.add_error_handler(Exception, failures.handle)
-    app.add_error_handler(falcon.HTTPError, failures.handle)
-    for dialect in DIALECTS:
-        dialect.add_routes(app, gateway)
-    return app
+class Application:
+    def __init__(self, settings: Settings, paths: Paths) -> None:
+        gateway = Gateway(settings, Client(settings, paths, GreenLink))
+        self._access, self._inference = gateway.access, Inference(gateway)
+        self._falcon: App = falcon.App(middleware=[gateway.access])
+        self._falcon.add_error_handler(Exception, failures.handle)
+        self._falcon.add_error_handler(falcon.HTTPError, failures.handle)
+        for dialect in DIALECTS:
+            dialect.add_routes(self._falcon, gateway)
+
+    def __call__(self, request: HttpRequest) -> Response:
+        request_id = request_ids.assign(request.headers)
+        try:
+            self._access.check(request)
+            response = self._inference.answer(request) or wsgi.call(self._falcon, request)
+        except Exception as cause:
+            response = failures.as_response(cause, request)
+        if response.headers:
+            response.headers[request_ids.HEADER] = request_id
+        else:
+            response.headers = {request_ids.HEADER: request_id}
+        return response

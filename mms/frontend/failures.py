@@ -11,6 +11,8 @@ import orjson
 from mms.common.errors import Error
 from mms.common.messages import JSON, Response
 from mms.frontend import request_ids
+from mms.frontend.http import wsgi
+from mms.frontend.http.request import HttpRequest
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +23,15 @@ _MOST_LINES_PER_S = 20  # overload must not also flood the log
 _lines = [0, 0]  # a second, and the lines in it
 
 
-def as_response(error: Error, path: str, request_id: str, model: str | None = None) -> Response:
+def as_response(cause: Exception, request: HttpRequest, model: str | None = None) -> Response:
+    path, extra = request.path, {"model": model, "request_id": request.headers[request_ids.HEADER]}
+    if isinstance(cause, Error):
+        error = cause
+    else:
+        log.error("%s %s failed", request.method, path, exc_info=cause, extra=extra)
+        error = Error(f"The server failed: {cause!r}")
     if error.status >= 500 and path != "/ping" and _may_log():
-        summary = error.message.partition("\n")[0]
-        log.error("%s: %d %s", path, error.status, summary, extra={"model": model, "request_id": request_id})
+        log.error("%s: %d %s", path, error.status, error.message.partition("\n")[0], extra=extra)
     body: dict[str, object] = {"error": error.message}
     if _OTHER_SERVERS_ROUTES.fullmatch(path):
         body |= {
@@ -32,32 +39,19 @@ def as_response(error: Error, path: str, request_id: str, model: str | None = No
             "type": falcon.code_to_http_status(error.status)[4:],
             "message": error.message,
         }
-    headers = {request_ids.HEADER: request_id} | ({"Retry-After": "1"} if error.status == 503 else {})
+    headers = {"retry-after": "1"} if error.status == 503 else None
     return Response(orjson.dumps(body, option=orjson.OPT_APPEND_NEWLINE), JSON, error.status, headers)
-
-
-def send(resp: falcon.Response, response: Response) -> None:
-    resp.status = response.status
-    resp.content_type = response.content_type or "application/octet-stream"
-    resp.set_headers(response.headers or {})
-    if isinstance(response.body, bytes):
-        resp.data = response.body
-    else:
-        resp.stream = response.body
 
 
 def handle(req: falcon.Request, resp: falcon.Response, cause: Exception, params: dict[str, Any]) -> None:
     """Falcon's handler for every exception."""
-    request_id = resp.get_header(request_ids.HEADER) or request_ids.new()
-    if isinstance(cause, Error):
-        error = cause
-    elif isinstance(cause, falcon.HTTPError):
-        error = Error(cause.description or cause.title.partition(" ")[2], cause.status_code)
+    if isinstance(cause, falcon.HTTPError):
         resp.set_headers(cause.headers or {})
-    else:
-        log.error("%s %s failed", req.method, req.path, exc_info=cause, extra={"request_id": request_id})
-        error = Error(f"The server failed: {cause!r}")
-    send(resp, as_response(error, req.path, request_id))
+        cause = Error(cause.description or cause.title.partition(" ")[2], cause.status_code)
+    response = as_response(cause, req.env[wsgi.REQUEST])
+    assert isinstance(response.body, bytes)
+    resp.status, resp.content_type, resp.data = response.status, JSON, response.body
+    resp.set_headers(response.headers or {})
 
 
 def _may_log() -> bool:

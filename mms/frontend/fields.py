@@ -9,10 +9,16 @@ import orjson
 from mms.common.errors import BadRequest
 from mms.common.settings import MIB
 from mms.common.values import Parser
-from mms.frontend.bodies import read_body
+from mms.frontend.http import wsgi
+from mms.frontend.http.request import HttpRequest
 
 _LARGEST_BODY = MIB
 _FORM = "application/x-www-form-urlencoded"
+
+
+def read_body(req: falcon.Request, limit: int) -> bytes:
+    request: HttpRequest = req.env[wsgi.REQUEST]
+    return request.read_body(limit)
 
 
 def read_fields(req: falcon.Request, limit: int = _LARGEST_BODY) -> dict[str, Any]:

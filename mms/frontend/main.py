@@ -11,7 +11,7 @@ from mms.common import service, system
 from mms.common.paths import Paths
 from mms.common.settings import Settings
 from mms.frontend import worker
-from mms.frontend.app import create_app
+from mms.frontend.app import Application
 
 _IN_MEMORY = "/dev/shm"
 
@@ -33,7 +33,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
     def load_config(self) -> None:
         workers = self._settings.http_workers or min(max(system.available_cpus() // 2, 1), 8)
         options = {
-            **worker.options(workers, self._settings.client_timeout),
+            **worker.options(workers, self._settings),
             "bind": f"fd://{self._listener}",
             # Heartbeat files are empty, but on a full disk even making or touching one can fail.
             "worker_tmp_dir": _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else str(self._paths.run),
@@ -46,7 +46,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        return create_app(self._settings, self._paths)
+        return Application(self._settings, self._paths)
 
 
 if __name__ == "__main__":

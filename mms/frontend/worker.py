@@ -7,7 +7,6 @@ import mmap
 import os
 import resource
 import signal
-import sys
 from _socket import IPPROTO_TCP, TCP_NODELAY, socket
 from time import monotonic
 from typing import Any
@@ -18,6 +17,8 @@ from gevent.socket import wait_read
 from gunicorn.workers.ggevent import GeventWorker
 
 from mms.common import system
+from mms.common.settings import MIB, Settings
+from mms.frontend.http.budget import BodyBudget
 from mms.frontend.http.channel import Channel
 from mms.frontend.http.connection import Connection
 
@@ -29,14 +30,14 @@ _FIRST_BYTE_GRACE_S = 1.0  # on stopping, for a client that has connected and no
 _WANTED_DESCRIPTORS = 65536
 
 
-def options(workers: int, client_timeout: float) -> dict[str, Any]:
+def options(workers: int, settings: Settings) -> dict[str, Any]:
     """The gunicorn settings that run this worker. Call it in the master."""
     loads = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")
 
     def pre_fork(master: Any, worker: Worker) -> None:
         free = set(range(workers)) - {each.seat for each in master.WORKERS.values()}
         worker.seat = min(free, default=worker.age % workers)
-        worker.loads, worker.client_timeout = loads, client_timeout
+        worker.loads, worker.settings = loads, settings
 
     return {
         "worker_class": Worker,
@@ -50,7 +51,7 @@ def options(workers: int, client_timeout: float) -> dict[str, Any]:
 
 class Worker(GeventWorker):  # type: ignore[misc]
     alive: bool
-    client_timeout: float
+    settings: Settings
     loads: memoryview  # every worker's number of connections, shared
     seat: int  # this worker's place in `loads`
 
@@ -62,6 +63,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
         self._capacity = min(self.cfg.worker_connections, _raise_descriptor_limit() // 2)
         self._connections: dict[Connection, None] = {}  # oldest first
         self._greenlets = Group()
+        self._budget = BodyBudget(int(self.settings.max_buffered_mb * MIB), self.settings.model.timeout)
         self._publish_load()
         gc.freeze()  # or every full collection would pause requests to walk the imported modules
         acceptor = gevent.spawn(self._accept_forever)
@@ -113,7 +115,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
         sock.setblocking(False)
         with contextlib.suppress(OSError):  # macOS refuses once the client has gone
             sock.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
-        connection = Connection(Channel(sock, self.client_timeout), self.wsgi, self._environ(sock, peer))
+        connection = Connection(Channel(sock, self.settings.client_timeout), peer[0], self.wsgi, self._budget)
         self._connections[connection] = None
         self._publish_load()
         self._greenlets.spawn(self._serve, connection)
@@ -128,24 +130,6 @@ class Worker(GeventWorker):  # type: ignore[misc]
 
     def _publish_load(self) -> None:
         self.loads[self.seat] = len(self._connections)
-
-    def _environ(self, sock: socket, peer: tuple[Any, ...]) -> dict[str, Any]:
-        host, port = self._listener.getsockname()[:2]
-        return {
-            "wsgi.version": (1, 0),
-            "wsgi.url_scheme": "http",
-            "wsgi.errors": sys.stderr,
-            "wsgi.multithread": True,
-            "wsgi.multiprocess": self.cfg.workers > 1,
-            "wsgi.run_once": False,
-            "wsgi.input_terminated": True,
-            "gunicorn.socket": sock,
-            "SCRIPT_NAME": "",
-            "SERVER_NAME": host,
-            "SERVER_PORT": str(port),
-            "REMOTE_ADDR": peer[0],
-            "REMOTE_PORT": str(peer[1]),
-        }
 
     def _drain(self) -> None:
         began = monotonic()

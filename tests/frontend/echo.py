@@ -1,4 +1,4 @@
-"""A WSGI application that reports what it was sent, and a gunicorn to run it on an inherited socket."""
+"""An application that reports what it was sent, and a gunicorn to run it on an inherited socket."""
 
 import json
 import os
@@ -10,7 +10,10 @@ from urllib.parse import unquote
 from gunicorn.app.base import BaseApplication
 
 from mms.common.errors import Error
+from mms.common.messages import Response
+from mms.common.settings import Settings
 from mms.frontend import worker
+from mms.frontend.http import wsgi
 
 REPORTED = ("HTTP_", "CONTENT_", "RAW_URI", "PATH_INFO", "QUERY_STRING", "REQUEST_METHOD", "SERVER_PROTOCOL")
 counts = {"closed": 0, "sleeping": 0}
@@ -31,7 +34,7 @@ class Stream:
         counts["closed"] += 1
 
 
-def application(environ, start_response):
+def wsgi_application(environ, start_response):
     def answer(status, value, *headers):
         body = json.dumps(value).encode()
         start_response(status, [("Content-Length", str(len(body))), *headers])
@@ -52,22 +55,31 @@ def application(environ, start_response):
             counts["sleeping"] += 1
             time.sleep(float(query))
     try:
-        body = environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH", -1)))
+        if request := environ.get(wsgi.REQUEST):
+            body = request.read_body(2**30)
+        else:
+            body = environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH", -1)))
     except Error as error:
         return answer(f"{error.status} Refused", {"error": error.message})
     seen = {key: value for key, value in environ.items() if key.startswith(REPORTED)}
     return answer("200 OK", {**seen, "size": len(body), "crc": zlib.crc32(body)})
 
 
+def application(request):
+    if request.path == "/stream":
+        return Response(Stream(request.query))
+    return wsgi.call(wsgi_application, request)
+
+
 class Gunicorn(BaseApplication):
     def load_config(self):
         given = json.loads(sys.argv[1])
-        timeout = given.pop("client_timeout", 15)
-        for name, value in {**worker.options(given.get("workers", 1), timeout), **given}.items():
+        settings = Settings(client_timeout=given.pop("client_timeout", 15))
+        for name, value in {**worker.options(given.get("workers", 1), settings), **given}.items():
             self.cfg.set(name, value)
 
     def load(self):
-        return application
+        return application if self.cfg.worker_class is worker.Worker else wsgi_application
 
 
 if __name__ == "__main__":

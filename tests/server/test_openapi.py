@@ -15,6 +15,7 @@ from mms.common import tfs_routes
 from mms.common.model_settings import MODEL_SETTINGS
 from mms.common.settings import Settings
 from mms.frontend.app import DIALECTS
+from mms.frontend.inference import ROUTES
 from mms.frontend.openapi.document import describe
 from tests.support.system import wait_for
 
@@ -68,11 +69,12 @@ def test_it_has_exactly_the_real_routes(store):
         for method in route.methods
         if not method.internal
     }
-    assert [sink.prefix for sink in falcon.inspect.inspect_sinks(app)] == ["/v1/"]
+    real |= {(method, route.path) for route in ROUTES for method in route.methods}
+    assert [route.path for route in ROUTES if not route.methods] == ["/v1/{rest:path}"]
     assert {each for each in operations(describe(settings)) if not each[1].startswith("/v1/")} == real
 
 
-def test_it_has_exactly_the_routes_of_the_sink(document):
+def test_it_has_exactly_the_routes_of_tf_serving(document):
     described = [
         tfs_routes.parse_route(method, filled(path))
         for method, path in operations(document)

@@ -1,8 +1,8 @@
-"""SageMaker's health and inference routes."""
+"""SageMaker's routes for health and for batch transform's parameters."""
 
 import falcon
 
-from mms.common.errors import BadRequest, Unavailable
+from mms.common.errors import Unavailable
 from mms.frontend.descriptions import health
 from mms.frontend.gateway import App, Gateway, send_json
 
@@ -34,30 +34,6 @@ class _Routes:
 
     on_post_ping = on_head_ping = on_get_ping
 
-    def on_post_invocations(self, req: falcon.Request, resp: falcon.Response) -> None:
-        if not self._multi_model:
-            self._gateway.forward(req, resp, self._client.only_model(), by_head=True)
-        elif name := req.get_param("model_name"):
-            self._gateway.forward(req, resp, name, req.get_param("model_version"), by_head=True)
-        else:
-            raise BadRequest("Invocation request does not contain model name. Use POST /models/NAME/invoke.")
-
-    def on_post_invoke(self, req: falcon.Request, resp: falcon.Response, name: str) -> None:
-        self._gateway.forward(req, resp, name, by_head=True)
-
-    on_put_invoke = on_post_invoke
-
-    def on_post_endpoint(self, req: falcon.Request, resp: falcon.Response, endpoint: str) -> None:
-        """The path of SageMaker's own API, so that client code can be tried against a local server."""
-        target = req.get_header("X-Amzn-SageMaker-Target-Model")
-        if not self._multi_model:
-            self.on_post_invocations(req, resp)
-        elif not target:
-            raise BadRequest("Invocation request does not contain model name. Set TargetModel.")
-        else:
-            known = target in self._client.state().by_name
-            self._gateway.forward(req, resp, target if known else target.removesuffix(".tar.gz"))
-
     def on_get_parameters(self, req: falcon.Request, resp: falcon.Response) -> None:
         settings = self._gateway.settings
         values = {
@@ -74,7 +50,4 @@ class _Routes:
 def add_routes(app: App, gateway: Gateway) -> None:
     routes = _Routes(gateway)
     app.add_route("/ping", routes, suffix="ping")
-    app.add_route("/invocations", routes, suffix="invocations")
-    app.add_route("/endpoints/{endpoint}/invocations", routes, suffix="endpoint")
     app.add_route("/execution-parameters", routes, suffix="parameters")
-    app.add_route("/models/{name}/invoke", routes, suffix="invoke")

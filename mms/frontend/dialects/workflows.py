@@ -12,9 +12,8 @@ from mms.common.names import check_name
 from mms.common.settings import MIB
 from mms.common.state import ModelRecord
 from mms.frontend import descriptions
-from mms.frontend.bodies import read_body
 from mms.frontend.dialects.management import Routes, in_our_words
-from mms.frontend.fields import read_fields, take
+from mms.frontend.fields import read_body, read_fields, take
 from mms.frontend.gateway import App, Gateway, send_json
 from mms.workflows.definition import FEEDBACK
 

@@ -1,1 +1,1 @@
-"""HTTP/1.1 between a socket and a WSGI application, for the worker."""
+"""HTTP/1.1 for the worker: from a socket to an `HttpRequest`, and from a `Response` back to the socket."""

@@ -4,13 +4,11 @@ import contextlib
 import math
 import struct
 from _socket import MSG_PEEK, SHUT_WR, SO_LINGER, SOL_SOCKET, socket
-from collections.abc import Callable
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import gevent
-
-T = TypeVar("T")
+from gevent import getcurrent
 
 BLOCK = 64 * 1024
 SLOWEST_BYTES_PER_S = 1024
@@ -30,9 +28,8 @@ class Channel:
         self.buffer = bytearray()  # received and not yet taken
         self._hub = gevent.get_hub()
         self._readable = self._hub.loop.io(sock.fileno(), _READ)
-        self._writable = self._hub.loop.io(sock.fileno(), _WRITE)
         self._waiter: Any = None
-        self._idler: Any = None  # the waiter, if it waits for a request to begin
+        self._is_reading = False  # The waiter waits for bytes to read.
         self._deadline = self._quota = math.inf
         self._patience = timeout
 
@@ -55,34 +52,9 @@ class Channel:
             self._hub.loop.run_callback(self._wake, self._waiter)
 
     def await_request(self, idle_s: float) -> None:
-        """As `allow` and `fill`. The watcher stays on between requests: starting it costs a system call."""
-        self._deadline, self._waiter = monotonic() + idle_s, gevent.getcurrent()
-        self._idler, self._patience = self._waiter, idle_s
-        if not self._readable.active:
-            self._readable.start(self._on_readable)
-        try:
-            self._hub.switch()
-        finally:
-            self._deadline, self._waiter, self._idler = math.inf, None, None
-        try:
-            data = self.socket.recv(BLOCK)
-        except BlockingIOError:
-            return self.fill()
-        if not data:
-            raise ConnectionError("the client closed the connection")
-        self.buffer += data
-        return None
-
-    def _on_readable(self) -> None:
-        if self._idler:
-            self._idler.switch()
-        else:
-            self._readable.stop()
-
-    def fill(self) -> None:
-        data = self._receive(self.socket.recv, BLOCK)
-        self.buffer += data
-        self._moved(len(data))
+        """Wait this long for a request's first bytes."""
+        self._patience, self._quota = idle_s, math.inf
+        self.buffer += self._receive(BLOCK)
 
     def take(self, size: int) -> bytes:
         data = bytes(self.buffer[:size])
@@ -94,16 +66,11 @@ class Channel:
         while not (end := self.buffer.find(b"\n", 0, limit) + 1):
             if len(self.buffer) >= limit:
                 return None
-            self.fill()
+            self.buffer += self._receive(BLOCK)
         return self.take(end)
 
-    def read_into(self, target: memoryview) -> int:
-        if self.buffer:
-            size = min(len(target), len(self.buffer))
-            target[:size] = self.take(size)
-        else:
-            self._moved(size := self._receive(self.socket.recv_into, target))
-        return size
+    def read(self, most: int) -> bytes:
+        return self.take(most) if self.buffer else self._receive(most)
 
     def send(self, data: bytes | memoryview) -> None:
         while True:
@@ -111,21 +78,18 @@ class Channel:
                 sent = self.socket.send(data)
             except BlockingIOError:
                 sent = 0
-            self._moved(sent)
+            self._quota -= sent
+            if self._quota <= 0:
+                self.allow_transfer()
             if sent == len(data):
                 return
             data = memoryview(data)[sent:]
-            self._wait(self._writable)
-
-    def send_whole(self, data: bytes) -> None:
-        """As `allow_transfer` and `send`, for what nearly always fits the socket's buffer."""
-        try:
-            sent = self.socket.send(data)
-        except BlockingIOError:
-            sent = 0
-        if sent < len(data):
-            self.allow_transfer()
-            self.send(data[sent:])
+            writable = self._hub.loop.io(self.socket.fileno(), _WRITE)
+            writable.start(getcurrent().switch)
+            try:
+                self._wait()
+            finally:
+                writable.close()
 
     def has_left(self) -> bool:
         try:
@@ -140,45 +104,49 @@ class Channel:
         with contextlib.suppress(OSError):
             while (left := end - monotonic()) > 0:
                 self.allow(min(left, _LINGER_SILENCE_S))
-                self._receive(self.socket.recv, 16 * BLOCK)
+                self._receive(16 * BLOCK)
 
     def reset_on_close(self) -> None:
         self.socket.setsockopt(SOL_SOCKET, SO_LINGER, struct.pack("ii", 1, 0))
 
     def close(self) -> None:
         self._readable.close()
-        self._writable.close()
         self.socket.close()
 
-    def _receive(self, call: Callable[[Any], T], argument: object) -> T:
+    def _receive(self, most: int) -> bytes:
         while True:
             # Waiting first saves a read that would fail, and gives every other client a turn.
-            self._wait(self._readable)
+            if not self._readable.active:
+                self._readable.start(self._on_readable)
+            self._is_reading = True
+            self._wait()
             try:
-                result = call(argument)
+                data = self.socket.recv(most)
             except BlockingIOError:
                 continue
-            if not result:
+            if not data:
                 raise ConnectionError("the client closed the connection")
-            return result
+            self._quota -= len(data)
+            if self._quota <= 0:
+                self.allow_transfer()
+            return data
 
-    def _moved(self, size: int) -> None:
-        self._quota -= size
-        if self._quota <= 0:
-            self.allow_transfer()
+    def _on_readable(self) -> None:
+        """The watcher stays on between reads, because starting it costs a system call."""
+        if self._is_reading:
+            self._waiter.switch()
+        else:
+            self._readable.stop()
 
-    def _wait(self, watcher: Any) -> None:
-        if self._patience <= 0:
-            raise TimeoutError
+    def _wait(self) -> None:
         began = monotonic()
-        self._deadline, self._waiter = began + self._patience, gevent.getcurrent()
-        watcher.stop()
-        watcher.start(self._waiter.switch)
         try:
+            if self._patience <= 0:
+                raise TimeoutError
+            self._deadline, self._waiter = began + self._patience, getcurrent()
             self._hub.switch()
         finally:
-            watcher.stop()
-            self._deadline, self._waiter = math.inf, None
+            self._deadline, self._waiter, self._is_reading = math.inf, None, False
         self._patience -= monotonic() - began
 
     def _wake(self, waiter: Any) -> None:

@@ -1,143 +1,124 @@
-"""Writes what a WSGI application answers."""
+"""Writes every response of the front end."""
 
 import functools
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from email.utils import formatdate
 from http import HTTPStatus
 
 import gevent
-import orjson
 
 from mms.common.errors import Error
-from mms.common.messages import JSON
-from mms.frontend.http.body import TOKEN
+from mms.common.messages import Response
 from mms.frontend.http.channel import BLOCK, Channel
-from mms.frontend.http.head import Environ
+from mms.frontend.http.framing import TOKEN
+from mms.frontend.http.request import HttpRequest
 
+_NAME = re.compile(TOKEN)
 _CONTROL = re.compile(r"[^\t\x20-\x7e\x80-\xff]")
-_OURS = {"connection", "date", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_OURS = frozenset(
+    {"connection", "content-length", "date", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+)
+_STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n" for each in HTTPStatus if each >= 200}
 
 
 class ClientGone(Exception):
     """The client left or stopped reading. It stands apart from an application's own OSError."""
 
 
-class Response:
-    """The head leaves with the first bytes of the body. Until then `fail` can replace it."""
+class ResponseWriter:
+    """One for each connection. A head leaves with the first bytes of its body, so an error can replace it."""
 
-    def __init__(self, channel: Channel, environ: Environ, may_keep_alive: Callable[[], bool]) -> None:
-        self._channel, self._environ, self._may_keep_alive = channel, environ, may_keep_alive
-        self.begun = self.keep_alive = self._chunked = self._bodiless = False
-        self._head = ""
-        self._left: int | None = None  # of the stated length
+    def __init__(self, channel: Channel, may_keep_alive: Callable[[HttpRequest], bool]) -> None:
+        self._channel, self._may_keep_alive = channel, may_keep_alive
+        self.begun = False  # Some of the latest response has been sent.
 
-    def start(
-        self, status: str, headers: list[tuple[str, str]], exc_info: object = None
-    ) -> Callable[[bytes], None]:
-        """WSGI's `start_response`."""
-        head, self._left = _status_line(status), None
-        for name, value in headers:
-            head += header_line(name, value)
-            if _checked_name(name) == "content-length":
-                if self._left is not None or not value.isdecimal():
-                    raise Error("The response has an invalid Content-Length header.")
-                self._left = int(value)
-        self._head = head
-        self._bodiless = self._environ.get("REQUEST_METHOD") == "HEAD" or status[:3] in ("204", "304")
-        return self.write
-
-    def send(self, body: Iterable[bytes]) -> None:
-        for data in body:
-            if self.begun:
-                gevent.sleep(0)  # a stream that never waits must not hold up other clients
-            if data:
-                self.write(data)
-                if self._bodiless:
-                    break
-        if self._left and not self._bodiless:
-            raise Error("The response is shorter than its Content-Length.")
-        if not self.begun:
-            self.write(b"")
-        if self._chunked:
-            self._transmit(b"0\r\n\r\n", b"", b"")
-
-    def write(self, data: bytes) -> None:
-        if self._bodiless:
-            data = b""
-        elif self._left is not None:
-            self._left -= len(data)
-            if self._left < 0:
-                raise Error("The response is longer than its Content-Length.")
-        before = b"" if self.begun else self._finish_head()
-        if self._chunked and data:
-            self._transmit(b"%b%x\r\n" % (before, len(data)), data, b"\r\n")
+    def write(self, request: HttpRequest, response: Response) -> bool:
+        """Returns whether the connection stays open. Raises ClientGone, Error or what a stream raises."""
+        self.begun = False
+        body = response.body
+        if not isinstance(body, bytes):
+            try:
+                return self._write_stream(request, response, body)
+            finally:
+                if close := getattr(body, "close", None):
+                    close()
+        head = _first_lines(response)
+        if response.status in (204, 304):
+            body = b""
+        elif request.method == "HEAD":
+            length = int((response.headers or {}).get("content-length", len(body)))
+            head, body = f"{head}content-length: {length}\r\n", b""
         else:
-            self._transmit(before, data, b"")
+            head = f"{head}content-length: {len(body)}\r\n"
+        keep_alive = self._may_keep_alive(request)
+        self._send(head.encode("latin-1") + _last_lines(int(time.time()), keep_alive), body)
+        return keep_alive
 
-    def fail(self, error: Error) -> None:
-        """Answer with the error or, if it is too late for that, leave the response visibly unfinished."""
-        if self.begun:
-            self.keep_alive = False
-            if not self._chunked and self._left is None:
-                self._channel.reset_on_close()  # a plain close would pass for the body's end
-                raise ClientGone
-            return
-        body = orjson.dumps({"error": error.message}, option=orjson.OPT_APPEND_NEWLINE)
-        headers = [("Content-Type", JSON), ("Content-Length", str(len(body)))]
-        if error.status == 503:
-            headers.append(("Retry-After", "1"))
-        self.start(f"{error.status} {_PHRASES.get(error.status, 'Error')}", headers)
-        self.write(body)
+    def _write_stream(self, request: HttpRequest, response: Response, chunks: Iterator[bytes]) -> bool:
+        """A stream that breaks is left visibly unfinished."""
+        lines = _first_lines(response)
+        chunks = filter(None, chunks)
+        data = next(chunks, b"")
+        has_body = request.method != "HEAD" and response.status not in (204, 304)
+        ends_by_closing = has_body and request.is_http_10
+        keep_alive = not ends_by_closing and self._may_keep_alive(request)
+        if has_body and not ends_by_closing:
+            lines += "Transfer-Encoding: chunked\r\n"
+        head = lines.encode("latin-1") + _last_lines(int(time.time()), keep_alive)
+        try:
+            while data and has_body:
+                if ends_by_closing:
+                    self._send(head, data)
+                else:
+                    self._send(b"%b%x\r\n" % (head, len(data)), data, b"\r\n")
+                gevent.sleep(0)  # A stream that never waits must not hold up other clients.
+                head, data = b"", next(chunks, b"")
+        except BaseException:
+            if ends_by_closing:
+                self._channel.reset_on_close()  # A plain close would pass for the body's end.
+            raise
+        self._send(head, b"0\r\n\r\n" if has_body and not ends_by_closing else b"")
+        return keep_alive
 
-    def _finish_head(self) -> bytes:
-        self.keep_alive = self._may_keep_alive()
-        framing = ""
-        if self._left is None and not self._bodiless:
-            if self._environ["SERVER_PROTOCOL"] == "HTTP/1.1":
-                self._chunked, framing = True, "Transfer-Encoding: chunked\r\n"
-            else:
-                self.keep_alive = False
-        self.begun = True
-        self._channel.allow_transfer()
-        return f"{self._head}{framing}{last_lines(int(time.time()), self.keep_alive)}".encode("latin-1")
-
-    def _transmit(self, before: bytes, data: bytes, after: bytes) -> None:
+    def _send(self, before: bytes, data: bytes, after: bytes = b"") -> None:
+        channel = self._channel
+        if not self.begun:
+            self.begun = True
+            channel.allow_transfer()
         try:
             if len(data) <= BLOCK:
-                self._channel.send(before + data + after)
+                channel.send(before + data + after)
             else:
                 for part in filter(None, (before, data, after)):
-                    self._channel.send(part)
+                    channel.send(part)
         except OSError:
-            self._channel.reset_on_close()  # or the kernel would go on holding what is unsent
+            channel.reset_on_close()  # Otherwise the kernel would go on holding what is unsent.
             raise ClientGone from None
 
 
-def header_line(name: str, value: str) -> str:
-    """Empty for a header that only this module may send."""
-    if not (value.isascii() and value.isprintable()) and _CONTROL.search(value):
-        raise Error(f"The response header {name} has a character that HTTP does not allow.")
-    return "" if _checked_name(name) in _OURS else f"{name}: {value}\r\n"
+def _first_lines(response: Response) -> str:
+    """The status line, and the headers that the application chose."""
+    lines = _STATUS_LINES.get(response.status) or _unusual_status_line(response.status)
+    fields = {"content-type": response.content_type or "application/octet-stream", **(response.headers or {})}
+    for name, value in fields.items():
+        if not _NAME.fullmatch(name):
+            raise Error("The response has a header whose name HTTP does not allow.")
+        if not (value.isascii() and value.isprintable()) and _CONTROL.search(value):
+            raise Error(f"The response header {name} has a character that HTTP does not allow.")
+        if name not in _OURS:
+            lines += f"{name}: {value}\r\n"
+    return lines
 
 
-@functools.lru_cache(64)
-def _status_line(status: str) -> str:
-    if not re.match(r"[2-9]\d\d ", status) or _CONTROL.search(status):
+def _unusual_status_line(status: int) -> str:
+    if not 200 <= status <= 999:
         raise Error(f"The response has an invalid status: {status!r}")
-    return f"HTTP/1.1 {status}\r\n"
-
-
-@functools.lru_cache(256)
-def _checked_name(name: str) -> str:
-    if not re.fullmatch(TOKEN, name):
-        raise Error("The response has a header whose name HTTP does not allow.")
-    return name.lower()
+    return f"HTTP/1.1 {status} Unknown\r\n"
 
 
 @functools.lru_cache(2)
-def last_lines(second: int, keep_alive: bool) -> str:
+def _last_lines(second: int, keep_alive: bool) -> bytes:
     connection = "keep-alive" if keep_alive else "close"
-    return f"Date: {formatdate(second, usegmt=True)}\r\nConnection: {connection}\r\n\r\n"
+    return f"Date: {formatdate(second, usegmt=True)}\r\nConnection: {connection}\r\n\r\n".encode()
