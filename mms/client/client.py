@@ -63,7 +63,7 @@ class Client(Directory):
             if instance := self._choose(model):
                 ticket = next(self._tickets)
                 try:
-                    return self._exchange(model, instance, ticket, request, caller_left)
+                    return self._exchange(model, instance, ticket, request, caller_left, began)
                 except TimeoutError:
                     break
                 except _NotDelivered:
@@ -124,21 +124,26 @@ class Client(Directory):
         ticket: int,
         request: Request,
         caller_left: Callable[[], bool],
+        arrived: float,
     ) -> Response:
         self._traffic.add(instance.row, 1)
         link = None
         try:
             try:
                 link = self._pool.take(instance.id)
-                link.request(pack_request(request, ticket), request.body, request.deadline, caller_left)
+                link.request(
+                    pack_request(request, ticket, arrived), request.body, request.deadline, caller_left
+                )
             except OSError:
                 raise _NotDelivered from None
             head, body = link.reply(request.deadline, caller_left)
+            if head.get("ticket") != ticket:
+                raise _out_of_step(model)
         except BaseException:
             self._release(instance, link, reusable=False)
             raise
         if "more" in head:
-            chunks = self._stream(model, instance, link, body, caller_left)
+            chunks = self._stream(model, instance, link, ticket, body, caller_left)
             next(chunks)  # now inside its `try`, so closing it releases the instance
             return Response(chunks, *head["reply"])
         self._traffic.add(instance.row, -1)
@@ -152,6 +157,7 @@ class Client(Directory):
         model: ModelRecord,
         instance: InstanceRecord,
         link: Link,
+        ticket: int,
         first: bytes,
         caller_left: Callable[[], bool],
     ) -> Iterator[bytes]:
@@ -162,6 +168,8 @@ class Client(Directory):
             yield first
             while more:
                 head, chunk = link.reply(time.monotonic() + model.settings.timeout, caller_left)
+                if head.get("ticket") != ticket:
+                    raise _out_of_step(model)
                 more = "more" in head
                 if "error" in head:
                     raise Error(head["error"], head["status"])
@@ -177,3 +185,8 @@ class Client(Directory):
             self._pool.give_back(instance.id, link)
         elif link:
             link.close()  # which also tells the instance to drop the request
+
+
+def _out_of_step(model: ModelRecord) -> Crashed:
+    """The request is not sent again, because it may be running."""
+    return Crashed(f"The process of model {model.name} sent a reply that belongs to another request.")

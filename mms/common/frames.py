@@ -74,37 +74,35 @@ class Channel:
             self._unread = self._read(_READ_BYTES)
 
     def receive(self) -> tuple[Header, bytes]:
-        data = self._unread or self._read(_READ_BYTES)
-        if len(data) >= _START:  # nearly always, one read is exactly one frame
-            header_size, body_size = PREFIX.unpack_from(data)
-            if len(data) - body_size == (start := _START + header_size):
-                self._unread = b""
-                return unpack_header(data[_START:start]), data[start:]
-        while len(data) < PREFIX.size:
-            data += self._read(_READ_BYTES)
+        header, body, size = self.receive_start(_READ_BYTES)
+        return header, body if len(body) == size else self.receive_rest(body, size)
+
+    def receive_start(self, read_bytes: int) -> tuple[Header, bytes, int]:
+        """A frame's header, as much of its body as came with that, and the body's size."""
+        data = self._unread or self._read(read_bytes)
+        while len(data) < _START:
+            data += self._read(read_bytes)
         header_size, body_size = unpack_sizes(data)
-        start = PREFIX.size + header_size
+        start = _START + header_size
         while len(data) < start:
             data += self._read(_READ_BYTES)
-        header = unpack_header(data[PREFIX.size : start])
-        body, self._unread = data[start : start + body_size], data[start + body_size :]
-        if len(body) < body_size:
-            body = self._finish(body, body_size)
-        return header, body
+        end = start + body_size
+        self._unread = data[end:]
+        return unpack_header(data[_START:start]), data[start:end], body_size
+
+    def receive_rest(self, start: bytes, size: int) -> bytes:
+        """The whole body. Memory grows with what arrives, not with what the prefix announces."""
+        parts, missing = [start], size - len(start)
+        while missing:
+            parts.append(self._read(min(missing, 2**20)))
+            missing -= len(parts[-1])
+        return b"".join(parts)
 
     def close(self) -> None:
         self.socket.close()
 
     def _write(self, data: bytes) -> None:
         self.socket.sendall(data)
-
-    def _finish(self, start: bytes, size: int) -> bytes:
-        # Memory grows with what arrives, not with what the prefix announces.
-        parts, missing = [start], size - len(start)
-        while missing:
-            parts.append(self._read(min(missing, 2**20)))
-            missing -= len(parts[-1])
-        return b"".join(parts)
 
     def _read(self, size: int) -> bytes:
         if not (data := self.socket.recv(size)):

@@ -29,8 +29,11 @@ class Response:
     afterwards: Callable[[], object] | None = None  # run by the instance once the response is sent
 
 
-def pack_request(request: Request, ticket: int) -> dict[str, Any]:
-    """A frame's header. Its lists follow the fields above, after the body: they are quicker than names."""
+def pack_request(request: Request, ticket: int, arrived: float) -> dict[str, Any]:
+    """A frame's header. Every frame of the reply repeats `ticket`, and instances serve by `arrived`.
+
+    The list follows the fields of Request, after the body, because positions are quicker than names.
+    """
     fields = (
         request.headers,
         request.query,
@@ -39,7 +42,7 @@ def pack_request(request: Request, ticket: int) -> dict[str, Any]:
         request.path,
         request.deadline,
     )
-    return {"ticket": ticket, "sent": monotonic(), "request": fields}
+    return {"ticket": ticket, "arrived": arrived, "sent": monotonic(), "request": fields}
 
 
 def pack_response(response: Response) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from mms.common.plan import Assignment
 from mms.common.tfs_routes import parse_route
 from mms.instance import measures, user_code
 from mms.instance.conventions import BatchHandler
+from mms.instance.fork_guard import exit_if_forked
 from mms.instance.inbox import Inbox, Job
 from mms.instance.turns import Turns
 from mms.instance.user_code import running
@@ -134,6 +135,7 @@ class Dispatcher:
             work()
         except Exception as cause:
             user_code.report(cause)
+        exit_if_forked()
         self._activity.end(slot)
 
     def _ask_runtime(self, request: Request) -> Response | Error:
@@ -174,7 +176,9 @@ class Dispatcher:
 
 
 def _send(job: Job, header: Header, body: bytes = b"") -> bool:
-    """False if the sender has gone or stopped reading."""
+    """Every frame of a reply leaves here. Returns False if the sender has gone or stopped reading."""
+    exit_if_forked()
+    header["ticket"] = job.ticket
     try:
         job.channel.send(header, body)
     except OSError:

@@ -1,17 +1,21 @@
 """The instance's Unix socket, on which each connection carries one request at a time."""
 
+import heapq
+import os
 import select
 import socket
 import struct
-import time
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
-from mms.common.frames import Channel
+from mms.common.frames import Channel, Header
 from mms.common.messages import Request
 from mms.common.system import IS_LINUX
 
 _MAY_BE_ABANDONED_AFTER_S = 0.25
+_POLL_EVERY_S = 0.002  # An earlier request can come late, as when it has waited for this instance to start.
+_QUEUED_BYTES = 8192  # The rest of a longer request stays in its socket until its turn.
 
 
 @dataclass(slots=True)
@@ -23,52 +27,91 @@ class Job:
 
 
 class Inbox:
-    """For one thread at a time. Requests wait in their sockets, so a queue costs this process no memory."""
+    """Gives requests in the order in which they reached the server, whichever process sent them.
+
+    It is for one thread at a time.
+    """
 
     def __init__(self, path: str, timeout_s: float) -> None:
         self._listener = socket.create_server(path, family=socket.AF_UNIX, backlog=4096)
-        # epoll keeps the order of arrival. The `selectors` module would double the cost of a wait.
+        self._listener.setblocking(False)
+        # The `selectors` module would double the cost of a wait.
         self._poller: Any = select.epoll() if IS_LINUX else select.poll()
         self._per_second = 1 if IS_LINUX else 1000
         self._poller.register(self._listener, select.POLLIN)
-        self._channels: dict[int, Channel] = {}  # by descriptor
-        self._readable: list[tuple[int, int]] = []
-        self._patience = struct.pack("ll", int(timeout_s) + 1, 0)
+        self._channels: dict[int, Channel] = {}  # The keys are descriptors.
+        self._queue: list[tuple[float, int]] = []  # This is a heap of arrival times with descriptors.
+        self._starts: dict[int, tuple[Header, bytes, int]] = {}  # These are the queued frames, so far.
+        self._next_poll = 0.0
+        self._socket_timeout = struct.pack("ll", int(timeout_s) + 1, 0)
+        os.register_at_fork(after_in_child=self._close)
 
     def take(self, until: float | None = None) -> Job | None:
         """The next request that someone still waits for, or None once `until` has passed."""
+        queue = self._queue
         while True:
-            if not self._readable:
-                timeout = None if until is None else max(0.0, until - time.monotonic()) * self._per_second
-                self._readable = self._poller.poll(timeout)[::-1]
-                if not self._readable and until is not None:
-                    return None
-            elif not (channel := self._channels.get(self._readable.pop()[0])):
-                self._accept()
-            elif job := self._read(channel):
-                return job
+            now = monotonic()
+            if not queue:
+                self._poll(None if until is None else max(0.0, until - now) * self._per_second)
+                if not queue:
+                    if until is not None and monotonic() >= until:
+                        return None
+                    continue
+            elif now >= self._next_poll:
+                self._poll(0)
+            descriptor = heapq.heappop(queue)[1]
+            channel, (header, body, size) = self._channels[descriptor], self._starts.pop(descriptor)
+            if len(body) < size:
+                try:
+                    body = channel.receive_rest(body, size)
+                except OSError:
+                    self._forget(descriptor)
+                    continue
+            sent = header["sent"]
+            if now - sent < _MAY_BE_ABANDONED_AFTER_S or not _has_hung_up(channel.socket):
+                return Job(channel, header["ticket"], sent, Request(body, *header["request"]))
 
-    def _accept(self) -> None:
-        connection, _ = self._listener.accept()
-        connection.setblocking(True)  # whatever default timeout a handler has set
-        # The kernel's timeouts, because Python's cost a poll before every call.
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, self._patience)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, self._patience)
-        self._poller.register(connection, select.POLLIN)
-        self._channels[connection.fileno()] = Channel(connection)
+    def _poll(self, timeout: float | None) -> None:
+        """Queue every request that has been sent, since the order of ready sockets means nothing."""
+        ready = self._poller.poll(timeout)
+        for descriptor, _ in ready:
+            if descriptor not in self._channels:
+                self._accept_all()
+                ready = self._poller.poll(0)
+                break
+        for descriptor, _ in ready:
+            if descriptor not in self._starts and (channel := self._channels.get(descriptor)):
+                try:
+                    self._starts[descriptor] = start = channel.receive_start(_QUEUED_BYTES)
+                except OSError:
+                    self._forget(descriptor)
+                else:
+                    heapq.heappush(self._queue, (start[0]["arrived"], descriptor))
+        self._next_poll = monotonic() + _POLL_EVERY_S
 
-    def _read(self, channel: Channel) -> Job | None:
-        try:
-            header, body = channel.receive()
-        except OSError:
-            # Not closed here: another thread may still be answering on it. Its last user closes it.
-            self._poller.unregister(channel.socket)
-            del self._channels[channel.socket.fileno()]
-            return None
-        sent = header["sent"]
-        if time.monotonic() - sent > _MAY_BE_ABANDONED_AFTER_S and _has_hung_up(channel.socket):
-            return None
-        return Job(channel, header["ticket"], sent, Request(body, *header["request"]))
+    def _accept_all(self) -> None:
+        while True:
+            try:
+                connection, _ = self._listener.accept()
+            except BlockingIOError:
+                return
+            connection.setblocking(True)  # A handler may have set a default timeout.
+            # These are the kernel's timeouts, because Python's cost a poll before every call.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, self._socket_timeout)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, self._socket_timeout)
+            self._poller.register(connection, select.POLLIN)
+            self._channels[connection.fileno()] = Channel(connection)
+
+    def _forget(self, descriptor: int) -> None:
+        """Another thread may still be answering on the connection, so its last user closes it."""
+        self._poller.unregister(descriptor)
+        del self._channels[descriptor]
+
+    def _close(self) -> None:
+        """A fork that outlived the instance would otherwise hide its death from the senders."""
+        self._listener.close()
+        for channel in self._channels.values():
+            channel.close()
 
 
 def _has_hung_up(connection: socket.socket) -> bool:

@@ -18,7 +18,7 @@ from mms.common.boards import Activity, heartbeat_s
 from mms.common.errors import Code, Error, Exhausted, PortTaken, StatusError
 from mms.common.frames import Channel, FrameError
 from mms.common.plan import Assignment, Plan
-from mms.instance import forking, gpu, imports, measures, user_code
+from mms.instance import fork_guard, forking, gpu, imports, measures, user_code
 from mms.instance.conventions import CONVENTIONS, BatchHandler, open_handler, run_one
 from mms.instance.dispatcher import Dispatcher
 from mms.instance.runtimes import RUNTIMES, open_runtime
@@ -49,15 +49,19 @@ def run(supervisor: int, control: Channel, loaded: Loaded | None = None) -> NoRe
 def _live(supervisor: int, control: Channel, assignment: Assignment, loaded: Loaded | None) -> None:
     plan = assignment.plan
     system.set_process_name(f"mms:{plan.name}")
+    fork_guard.mark_instance()
     measures.open_in(assignment.paths.instance(assignment.id))
     try:
         runtime, handler = loaded = loaded or _load(assignment)
+        fork_guard.exit_if_forked()
         if not assignment.is_parent:
             uses_gpu = gpu.confirm(assignment)
             warm_up(plan, lambda request: run_one(handler, request))
+            fork_guard.exit_if_forked()
             activity = Activity(assignment.paths.activity(assignment.id), plan.slots)
             dispatcher = Dispatcher(assignment, runtime, handler, activity)
     except Exception as cause:
+        fork_guard.exit_if_forked(1)
         error = _explain(cause)
         control.send(
             {"error": error.message, "status": error.status, "port_taken": isinstance(error, PortTaken)}

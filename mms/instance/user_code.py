@@ -14,6 +14,7 @@ from typing import Any
 from mms.common.errors import Error, Exhausted
 from mms.common.logs import REQUEST_MARK
 from mms.instance import gpu
+from mms.instance.fork_guard import exit_if_forked
 from mms.service import PredictionException
 
 running = threading.local()  # `requests` are those that the thread is answering
@@ -43,12 +44,13 @@ def describe_failure(cause: BaseException) -> str:
 
 
 def report(cause: Exception) -> None:
-    """Print a traceback, with the ids of this thread's requests on each line."""
+    """Print a traceback, with the ids of this thread's requests on each line. A fork then exits."""
     ids = ",".join(
         filter(None, (each.headers.get("x-request-id") for each in getattr(running, "requests", ())))
     )
     suffix = f"{REQUEST_MARK}{ids}\n" if ids else "\n"
     sys.stderr.write("".join(line + suffix for line in describe_failure(cause).split("\n")))
+    exit_if_forked(1)
 
 
 def as_error(cause: Exception, status: int = 500) -> Error:

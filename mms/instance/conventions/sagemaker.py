@@ -14,6 +14,7 @@ from mms.common.messages import JSON, Request, Response
 from mms.common.plan import Assignment
 from mms.common.tfs_routes import Route
 from mms.instance import user_code
+from mms.instance.fork_guard import exit_if_forked
 from mms.tensors.runtime import Runtime
 
 
@@ -86,6 +87,7 @@ class Script:
         body, content_type = request.body, context.request_content_type
         if self._before:
             body = _to_request_body(self._before(io.BytesIO(body), context))
+            exit_if_forked()  # A fork would share the runtime's connections.
             # A body that was passed through is converted as if there were no script.
             if body != request.body or body[:1] == b"{":
                 content_type = JSON

@@ -17,6 +17,7 @@ from mms.instance import user_code
 from mms.instance.conventions import Handler
 from mms.instance.conventions.workflow_calls import Calls
 from mms.instance.conventions.workflow_ensemble import EnsembleHandler
+from mms.instance.fork_guard import exit_if_forked
 from mms.tensors.runtime import Runtime
 from mms.workflows.definition import FEEDBACK, IN, Definition, Kind, Step
 from mms.workflows.evaluation import evaluate
@@ -74,7 +75,9 @@ class _Steps:
     def _call(self, request: Request, over: threading.Event, step: Step, arguments: list[Value]) -> Value:
         try:
             if step.kind is Kind.FUNCTION:
-                return Payload.of(self._functions[step.callee](*map(parsed, arguments)))
+                result = self._functions[step.callee](*map(parsed, arguments))
+                exit_if_forked()  # A fork would share the client's connections.
+                return Payload.of(result)
             (source,) = arguments
             payload = source if step.arguments == (IN,) and isinstance(source, Payload) else as_input(source)
             return self._calls.model(step.callee, payload, request, over.is_set)
