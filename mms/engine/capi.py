@@ -61,7 +61,6 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "TF_TensorFromProto": (None, _BUFFER, _P, _P),
     "TF_TensorMaybeMove": (_P, _P),  # null if anything else, such as a variable, shares the memory
     "TF_DeleteTensor": (None, _P),
-    "TF_TensorType": (c_int, _P),
     "TF_NumDims": (c_int, _P),
     "TF_Dim": (c_int64, _P, c_int),
     "TF_TensorData": (_P, _P),
@@ -191,12 +190,11 @@ def string_tensor(array: Tensor) -> int:
     return tensor
 
 
-def take_array(tensor: int) -> Tensor:
+def take_array(tensor: int, dtype: np.dtype[Any]) -> Tensor:
     """Turn a TF_Tensor into an array that shares no memory with the graph. The caller gives up the tensor."""
     tf = library()
     adopted = False
     try:
-        dtype = tensor_proto.numpy_type(tf.TF_TensorType(tensor))
         shape = [tf.TF_Dim(tensor, axis) for axis in range(tf.TF_NumDims(tensor))]
         count = math.prod(shape)
         if not count:

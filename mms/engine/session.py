@@ -5,7 +5,7 @@ import math
 import os
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mms.common import system
@@ -145,15 +145,22 @@ class Call:
         self._session = session
         inputs = {alias: session.find(name) for alias, name in feeds.items()}
         self._inputs = [(alias, code, numpy_type(code)) for alias, (_, code) in inputs.items()]
-        self._outputs = tuple(fetches)
+        outputs = {alias: session.find(name) for alias, name in fetches.items()}
+        self._outputs = [(alias, numpy_type(code)) for alias, (_, code) in outputs.items()]
         self._feeds = _array([output for output, _ in inputs.values()])
-        self._fetches = _array([session.find(name)[0] for name in fetches.values()])
+        self._fetches = _array([output for output, _ in outputs.values()])
         self._idle: list[_Frame] = []
+        self._tf = capi.library()
 
     def run(self, inputs: Tensors, deadline: float | None) -> Tensors:
         """Run the graph on exactly the feeds' aliases. Types must match; shapes are left to the kernels."""
-        tf = capi.library()
-        run_options = None if deadline is None else self._run_options(_time_left(deadline))
+        tf = self._tf
+        run_options = None
+        if deadline is not None:
+            if (left_s := deadline - time.monotonic()) <= 0:
+                raise _timed_out()
+            if self._session.interruptible:
+                run_options = _run_options(left_s)
         try:
             frame = self._idle.pop()
         except IndexError:
@@ -174,32 +181,32 @@ class Call:
             )  # fmt: skip
             if tf.TF_GetCode(frame.status):
                 raise capi.error_of(frame.status)
-            pending: Iterator[Any] = iter(frame.fetched[:])
+            fetched: list[Any] = frame.fetched[:]
         finally:
             frame.drop_passing_inputs()
             self._idle.append(frame)
 
+        outputs = {}
         try:
-            if deadline is not None:
-                _time_left(deadline)
-            return {alias: capi.take_array(next(pending)) for alias in self._outputs}
+            if deadline is not None and time.monotonic() >= deadline:
+                raise _timed_out()
+            for alias, dtype in self._outputs:
+                outputs[alias] = capi.take_array(fetched.pop(0), dtype)
         finally:
-            for tensor in pending:
+            for tensor in fetched:
                 tf.TF_DeleteTensor(tensor)
+        return outputs
 
-    def _run_options(self, timeout_s: float) -> object:
-        if not self._session.interruptible:
-            return None
-        message = config_pb2.RunOptions(timeout_in_ms=math.ceil(timeout_s * 1000)).SerializeToString()
-        return ctypes.byref(capi.Buffer(message, len(message)))
+
+def _run_options(timeout_s: float) -> object:
+    timeout_ms = math.ceil(min(timeout_s, 1e6) * 1000)  # A far deadline would overflow TensorFlow's clock.
+    message = config_pb2.RunOptions(timeout_in_ms=timeout_ms).SerializeToString()
+    return ctypes.byref(capi.Buffer(message, len(message)))
 
 
 def _array(outputs: Sequence[capi.Output]) -> "ctypes.Array[capi.Output]":
     return (capi.Output * len(outputs))(*outputs)
 
 
-def _time_left(deadline: float) -> float:
-    left_s = deadline - time.monotonic()
-    if left_s <= 0:
-        raise StatusError(Code.DEADLINE_EXCEEDED, "Timed out waiting for the graph to run")
-    return min(left_s, 1e6)  # a far deadline would overflow TensorFlow's clock
+def _timed_out() -> StatusError:
+    return StatusError(Code.DEADLINE_EXCEEDED, "Timed out waiting for the graph to run")

@@ -6,7 +6,7 @@ from mms.client.client import Client
 from mms.common.messages import Response
 from mms.common.paths import Paths
 from mms.common.settings import Settings
-from mms.frontend import failures, request_ids
+from mms.frontend import failures
 from mms.frontend.dialects import jobs, management, observing, openapi, sagemaker, store, ui, workflows
 from mms.frontend.gateway import App, Gateway
 from mms.frontend.green_link import GreenLink
@@ -27,15 +27,9 @@ class Application:
         for dialect in DIALECTS:
             dialect.add_routes(self._falcon, gateway)
 
-    def __call__(self, request: HttpRequest) -> Response:
-        request_id = request_ids.assign(request.headers)
+    def answer(self, request: HttpRequest) -> Response:
         try:
             self._access.check(request)
-            response = self._inference.answer(request) or wsgi.call(self._falcon, request)
+            return self._inference.answer(request) or wsgi.call(self._falcon, request)
         except Exception as cause:
-            response = failures.as_response(cause, request)
-        if response.headers:
-            response.headers[request_ids.HEADER] = request_id
-        else:
-            response.headers = {request_ids.HEADER: request_id}
-        return response
+            return failures.as_response(cause, request)

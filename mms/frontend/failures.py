@@ -10,7 +10,6 @@ import orjson
 
 from mms.common.errors import Error
 from mms.common.messages import JSON, Response
-from mms.frontend import request_ids
 from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
 
@@ -24,7 +23,7 @@ _lines = [0, 0]  # a second, and the lines in it
 
 
 def as_response(cause: Exception, request: HttpRequest, model: str | None = None) -> Response:
-    path, extra = request.path, {"model": model, "request_id": request.headers[request_ids.HEADER]}
+    path, extra = request.path, {"model": model, "request_id": request.id}
     if isinstance(cause, Error):
         error = cause
     else:

@@ -46,7 +46,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        return Application(self._settings, self._paths)
+        return Application(self._settings, self._paths).answer
 
 
 if __name__ == "__main__":

@@ -1,23 +1,24 @@
 """The gunicorn worker: accepts connections, bounds their waits, and stops without losing a request."""
 
 import contextlib
+import functools
 import gc
 import logging
 import mmap
 import os
 import resource
 import signal
-from _socket import IPPROTO_TCP, TCP_NODELAY, socket
+from _socket import SOCK_STREAM, socket
 from time import monotonic
 from typing import Any
 
 import gevent
-from gevent.pool import Group
 from gevent.socket import wait_read
 from gunicorn.workers.ggevent import GeventWorker
 
 from mms.common import system
 from mms.common.settings import MIB, Settings
+from mms.frontend.greenlet_pool import GreenletPool
 from mms.frontend.http.budget import BodyBudget
 from mms.frontend.http.channel import Channel
 from mms.frontend.http.connection import Connection
@@ -28,6 +29,8 @@ _TICK_S = 0.25  # how late a timeout can be
 _HEAD_START_S = 0.002  # for a worker with fewer connections
 _FIRST_BYTE_GRACE_S = 1.0  # on stopping, for a client that has connected and not yet spoken
 _WANTED_DESCRIPTORS = 65536
+_ACCEPTS_PER_TURN = 64
+_DRAIN_POLL_S = 0.05
 
 
 def options(workers: int, settings: Settings) -> dict[str, Any]:
@@ -57,12 +60,13 @@ class Worker(GeventWorker):  # type: ignore[misc]
 
     def run(self) -> None:
         system.die_with_parent(self.ppid, signal.SIGTERM)
-        (self._listener,) = self.sockets
+        # The sockets are without gevent's wrappers, because the worker and its channels do the waiting.
+        self._listener = socket(fileno=self.sockets.pop().detach())
         self._listener.setblocking(False)
         # A request also needs a descriptor to reach its model.
         self._capacity = min(self.cfg.worker_connections, _raise_descriptor_limit() // 2)
         self._connections: dict[Connection, None] = {}  # oldest first
-        self._greenlets = Group()
+        self._greenlets = GreenletPool()
         self._budget = BodyBudget(int(self.settings.max_buffered_mb * MIB), self.settings.model.timeout)
         self._publish_load()
         gc.freeze()  # or every full collection would pause requests to walk the imported modules
@@ -88,21 +92,29 @@ class Worker(GeventWorker):  # type: ignore[misc]
             connection.channel.wake_if_late(now)
 
     def _accept_forever(self) -> None:
-        while True:
-            wait_read(self._listener.fileno())
-            if len(self._connections) > min(self.loads):
+        hub = gevent.get_hub()
+        with hub.loop.io(self._listener.fileno(), 1) as acceptable:
+            while True:
+                hub.wait(acceptable)
+                if len(self._connections) > min(self.loads):
+                    gevent.sleep(_HEAD_START_S)
+                if len(self._connections) < self._capacity:
+                    self._accept_waiting()
+                    continue
+                if idle := next((each for each in self._connections if each.idle), None):
+                    idle.channel.interrupt()
                 gevent.sleep(_HEAD_START_S)
-            if len(self._connections) < self._capacity:
-                self._accept()
-                continue
-            if idle := next((each for each in self._connections if each.idle), None):
-                idle.channel.interrupt()
-            gevent.sleep(_HEAD_START_S)
+
+    def _accept_waiting(self) -> None:
+        """With one for each turn of the loop, new clients would wait behind many requests of old ones."""
+        for _ in range(min(_ACCEPTS_PER_TURN, self._capacity - len(self._connections))):
+            if not self._accept() or len(self._connections) > min(self.loads):
+                return
 
     def _accept(self) -> bool:
         """False if there is nothing to accept, or no means to."""
         try:
-            accepted, peer = self._listener.accept()
+            descriptor, peer = self._listener._accept()  # type: ignore[attr-defined]
         except BlockingIOError:
             return False
         except ConnectionError:
@@ -111,14 +123,12 @@ class Worker(GeventWorker):  # type: ignore[misc]
             log.warning("cannot accept a connection: %s", error)
             gevent.sleep(_TICK_S)
             return False
-        sock = socket(fileno=accepted.detach())  # without gevent's wrapper: the channel does the waiting
+        sock = socket(self._listener.family, SOCK_STREAM, 0, descriptor)
         sock.setblocking(False)
-        with contextlib.suppress(OSError):  # macOS refuses once the client has gone
-            sock.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
         connection = Connection(Channel(sock, self.settings.client_timeout), peer[0], self.wsgi, self._budget)
         self._connections[connection] = None
         self._publish_load()
-        self._greenlets.spawn(self._serve, connection)
+        self._greenlets.spawn(functools.partial(self._serve, connection))
         return True
 
     def _serve(self, connection: Connection) -> None:
@@ -145,8 +155,10 @@ class Worker(GeventWorker):  # type: ignore[misc]
                 if connection.idle and (connection.used or now >= began + _FIRST_BYTE_GRACE_S):
                     connection.channel.interrupt()
             self._tick()
-            self._greenlets.join(min(_TICK_S, end - now))
-        self._greenlets.kill(timeout=0.5)
+            gevent.sleep(_DRAIN_POLL_S)
+        self._greenlets.kill()
+        while self._connections and monotonic() < end + 0.5:
+            gevent.sleep(_DRAIN_POLL_S)
 
 
 def _raise_descriptor_limit() -> int:

@@ -45,7 +45,7 @@ class Dispatcher:
     def work(self, thread: int = 0) -> None:
         """Serve for ever."""
         serve = self._serve if self._batch_size == 1 else self._serve_batch
-        turns, take, busy = self._turns, self._inbox.take, self._busy
+        turns, take, queue, busy = self._turns, self._inbox.take, self._inbox.queue, self._busy
         try:
             turns.take(thread)
             while True:
@@ -56,7 +56,7 @@ class Dispatcher:
                 if self._finishing:
                     busy.discard(thread)
                     threading.Event().wait()
-                has_turn = turns.run(serve, thread * self._batch_size, work)
+                has_turn = turns.run(serve, thread * self._batch_size, work, bool(queue))
                 busy.discard(thread)
                 if not has_turn:
                     turns.take(thread)

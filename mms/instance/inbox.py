@@ -40,7 +40,7 @@ class Inbox:
         self._per_second = 1 if IS_LINUX else 1000
         self._poller.register(self._listener, select.POLLIN)
         self._channels: dict[int, Channel] = {}  # The keys are descriptors.
-        self._queue: list[tuple[float, int]] = []  # This is a heap of arrival times with descriptors.
+        self.queue: list[tuple[float, int]] = []  # This is a heap of arrival times with descriptors.
         self._starts: dict[int, tuple[Header, bytes, int]] = {}  # These are the queued frames, so far.
         self._next_poll = 0.0
         self._socket_timeout = struct.pack("ll", int(timeout_s) + 1, 0)
@@ -48,7 +48,7 @@ class Inbox:
 
     def take(self, until: float | None = None) -> Job | None:
         """The next request that someone still waits for, or None once `until` has passed."""
-        queue = self._queue
+        queue = self.queue
         while True:
             now = monotonic()
             if not queue:
@@ -86,7 +86,7 @@ class Inbox:
                 except OSError:
                     self._forget(descriptor)
                 else:
-                    heapq.heappush(self._queue, (start[0]["arrived"], descriptor))
+                    heapq.heappush(self.queue, (start[0]["arrived"], descriptor))
         self._next_poll = monotonic() + _POLL_EVERY_S
 
     def _accept_all(self) -> None:

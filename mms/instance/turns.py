@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _QUICK_S = 0.0015  # on average
 _WATCH_S = _SLOW_SAMPLE_S = 0.01
+_RESET_AFTER_S = 0.002  # Requests that follow each other share one setting of the alarm for this long.
 _SHORTEST_SHARE_S, _LONGEST_SHARE_S = 0.02, 2.0
 
 
@@ -26,7 +27,7 @@ class Turns:
         self._threads = 1
         self._idle = {0}  # the threads that wait for the turn
         self._average_s = 0.0
-        self._share_until = self._share_s = 0.0
+        self._share_until = self._share_s = self._reset_at = 0.0
         self._kept: list[float] = []  # one item while work runs with the turn; whoever pops it has the turn
         self._alarm = Alarm(_WATCH_S) if may_keep and most_threads > 1 and IS_LINUX else None
         if self._alarm:
@@ -37,7 +38,7 @@ class Turns:
         self._turn.acquire()
         self._idle.discard(thread)
 
-    def run(self, work: Callable[[int, T], None], slot: int, item: T) -> bool:
+    def run(self, work: Callable[[int, T], None], slot: int, item: T, more_follows: bool) -> bool:
         """Call with the turn. Returns whether this thread still has it."""
         if self._most_threads == 1:
             work(slot, item)
@@ -48,13 +49,17 @@ class Turns:
             work(slot, item)
             return False
         self._kept = kept = [began]
-        self._alarm.set()
+        if began >= self._reset_at:
+            self._reset_at = began + _RESET_AFTER_S
+            self._alarm.set()
         work(slot, item)
         try:
             kept.pop()
         except IndexError:
             return False
-        self._alarm.clear()
+        if not more_follows:
+            self._reset_at = 0.0
+            self._alarm.clear()
         if len(self._idle) + 1 >= self._threads:  # else the time is partly that of other threads
             self._note(time.monotonic() - began)
         return True

@@ -11,7 +11,9 @@ def listen(settings: Settings) -> socket.socket:
         found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
         both = settings.host == "::" and socket.has_dualstack_ipv6()
-        return socket.create_server(address, family=family, backlog=4096, dualstack_ipv6=both)
+        listener = socket.create_server(address, family=family, backlog=4096, dualstack_ipv6=both)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted sockets inherit it.
+        return listener
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise Error(f"cannot listen on host {settings.host}, port {settings.port}: {cause}") from None

@@ -51,6 +51,13 @@ class Channel:
         if self._waiter:
             self._hub.loop.run_callback(self._wake, self._waiter)
 
+    def read_ready(self) -> None:
+        """Take what has already arrived. A new connection's request usually has, which saves watching it."""
+        try:  # noqa: SIM105
+            self.buffer += self.socket.recv(BLOCK)
+        except BlockingIOError:
+            pass
+
     def await_request(self, idle_s: float) -> None:
         """Wait this long for a request's first bytes."""
         self._patience, self._quota = idle_s, math.inf

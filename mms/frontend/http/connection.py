@@ -31,9 +31,11 @@ class Connection:
         channel = self.channel
         writer = ResponseWriter(channel, self._may_keep_alive)
         try:
+            channel.read_ready()
             while True:
                 if channel.buffer:
-                    gevent.sleep(0)  # Pipelined requests take turns with other clients.
+                    if self.used:
+                        gevent.sleep(0)  # Pipelined requests take turns with other clients.
                 elif self.last_request and self.used:
                     return
                 else:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from mms.common.errors import BadRequest, Error, TooLarge, UnsupportedMediaType
 from mms.common.settings import MIB
+from mms.frontend.http import request_ids
 from mms.frontend.http.budget import BodyBudget, Reservation
 from mms.frontend.http.channel import BLOCK, Channel
 from mms.frontend.http.framing import BodyStream, body_length
@@ -18,11 +19,12 @@ _GZIP_READ = 16 * 1024  # It is small, because the end of each gzip member copie
 class HttpRequest(Head):
     """Whoever makes it calls `release`, once the application no longer holds the body."""
 
-    __slots__ = ("_body", "_budget", "_length", "_reservation", "channel", "has_token", "stream")
+    __slots__ = ("_body", "_budget", "_length", "_reservation", "channel", "has_token", "id", "stream")
 
     def __init__(self, channel: Channel, budget: BodyBudget) -> None:
         Head.__init__(self)
         self.channel, self._budget = channel, budget
+        self.id = ""  # It is set once the head is read.
         self.has_token = False  # The access check sets this.
         self.stream: BodyStream | None = None  # This is None if the whole body came with the head.
         self._body = b""
@@ -37,6 +39,7 @@ class HttpRequest(Head):
         except TimeoutError:
             cause = f"The request's headers took longer than {channel.timeout:g} s (--client-timeout)."
             raise Error(cause, 408) from None
+        self.id = request_ids.assign(self.headers)
         self._length = length = body_length(self)
         expects = "expect" in self.headers
         if expects and self.headers["expect"].lower() != "100-continue":

@@ -11,6 +11,7 @@ import gevent
 
 from mms.common.errors import Error
 from mms.common.messages import Response
+from mms.frontend.http import request_ids
 from mms.frontend.http.channel import BLOCK, Channel
 from mms.frontend.http.framing import TOKEN
 from mms.frontend.http.request import HttpRequest
@@ -18,7 +19,8 @@ from mms.frontend.http.request import HttpRequest
 _NAME = re.compile(TOKEN)
 _CONTROL = re.compile(r"[^\t\x20-\x7e\x80-\xff]")
 _OURS = frozenset(
-    {"connection", "content-length", "date", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+    {"connection", "content-length", "content-type", "date", "keep-alive", "te", "trailer"}
+    | {"transfer-encoding", "upgrade", request_ids.HEADER}
 )
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n" for each in HTTPStatus if each >= 200}
 
@@ -44,7 +46,7 @@ class ResponseWriter:
             finally:
                 if close := getattr(body, "close", None):
                     close()
-        head = _first_lines(response)
+        head = _first_lines(request, response)
         if response.status in (204, 304):
             body = b""
         elif request.method == "HEAD":
@@ -58,7 +60,7 @@ class ResponseWriter:
 
     def _write_stream(self, request: HttpRequest, response: Response, chunks: Iterator[bytes]) -> bool:
         """A stream that breaks is left visibly unfinished."""
-        lines = _first_lines(response)
+        lines = _first_lines(request, response)
         chunks = filter(None, chunks)
         data = next(chunks, b"")
         has_body = request.method != "HEAD" and response.status not in (204, 304)
@@ -98,18 +100,25 @@ class ResponseWriter:
             raise ClientGone from None
 
 
-def _first_lines(response: Response) -> str:
-    """The status line, and the headers that the application chose."""
-    lines = _STATUS_LINES.get(response.status) or _unusual_status_line(response.status)
-    fields = {"content-type": response.content_type or "application/octet-stream", **(response.headers or {})}
-    for name, value in fields.items():
-        if not _NAME.fullmatch(name):
-            raise Error("The response has a header whose name HTTP does not allow.")
-        if not (value.isascii() and value.isprintable()) and _CONTROL.search(value):
-            raise Error(f"The response header {name} has a character that HTTP does not allow.")
-        if name not in _OURS:
-            lines += f"{name}: {value}\r\n"
+def _first_lines(request: HttpRequest, response: Response) -> str:
+    """The status line, the request's id, and the headers that the application chose."""
+    status = _STATUS_LINES.get(response.status) or _unusual_status_line(response.status)
+    lines = status + _field("content-type", response.content_type or "application/octet-stream")
+    if request.id:
+        lines += f"{request_ids.HEADER}: {request.id}\r\n"
+    if response.headers:
+        for name, value in response.headers.items():
+            if not _NAME.fullmatch(name):
+                raise Error("The response has a header whose name HTTP does not allow.")
+            if name not in _OURS:
+                lines += _field(name, value)
     return lines
+
+
+def _field(name: str, value: str) -> str:
+    if not (value.isascii() and value.isprintable()) and _CONTROL.search(value):
+        raise Error(f"The response header {name} has a character that HTTP does not allow.")
+    return f"{name}: {value}\r\n"
 
 
 def _unusual_status_line(status: int) -> str:
