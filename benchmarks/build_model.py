@@ -39,6 +39,12 @@ def row_sums(path: str) -> Array:
     return _save_function(path, tf.Module(), lambda x: tf.reduce_sum(x, axis=1), _random(1500, 100))
 
 
+def column_sum(path: str) -> Array:
+    """Many short rows and a reply of one value, so that the cost of a row is not hidden."""
+    digits = np.floor(_random(1_000_000) * 10)
+    return _save_function(path, tf.Module(), lambda x: tf.reduce_sum(x, keepdims=True), digits)
+
+
 def dense(path: str) -> Array:
     """One row is bound by reading 34 MB of weights, which a batch reads only once."""
     hidden = [keras.layers.Dense(2048, activation="relu") for _ in range(3)]
@@ -53,7 +59,7 @@ def resnet(path: str) -> Array:
 
 
 # Each saves a SavedModel and returns a sample input.
-BUILDERS = {each.__name__: each for each in (small, row_sums, dense, resnet)}
+BUILDERS = {each.__name__: each for each in (small, row_sums, column_sum, dense, resnet)}
 
 
 def main(name: str, folder: str) -> None:

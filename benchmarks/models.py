@@ -16,6 +16,7 @@ from benchmarks.workspace import ROOT, WORKSPACE, Failure, environment
 
 Array: TypeAlias = NDArray[np.float32]
 JSON, CSV, NPY = "application/json", "text/csv", "application/x-npy"
+JSON_LINES = "application/jsonlines"
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,12 @@ def saved_model(name: str) -> Model:
 
 
 def encode(x: Array, content_type: str) -> bytes:
+    """The text formats carry the same digits."""
     if content_type == JSON:
         return json.dumps({"instances": x.tolist()}).encode()
-    stream = io.BytesIO()
+    if content_type == JSON_LINES:
+        return "".join(f"{json.dumps(row)}\n" for row in x.tolist()).encode()
     if content_type == CSV:
-        np.savetxt(stream, x, fmt="%.9g", delimiter=",")
-    else:
-        np.save(stream, x)
+        return "".join(f"{','.join(map(repr, row))}\n" for row in x.reshape(len(x), -1).tolist()).encode()
+    np.save(stream := io.BytesIO(), x)
     return stream.getvalue()

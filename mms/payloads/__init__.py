@@ -1,6 +1,6 @@
 """Request and reply formats, above any runtime.
 
-A model may pin its own NumPy, so only `arrays` imports it, and only when a request needs it.
+A model may pin its own NumPy, so it is imported only on demand, and text formats can do without it.
 """
 
 from mms.payloads.serving import encode_reply, predict, to_reply

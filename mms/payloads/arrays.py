@@ -11,7 +11,7 @@ import numpy as np
 
 from mms.common.errors import BadRequest, Error, TooLarge
 from mms.common.messages import Response
-from mms.payloads.call import Call, Document, Target
+from mms.payloads.call import Call, Document, Instances, Target
 from mms.payloads.media import NPY, NPZ, MediaType
 from mms.payloads.shapes import fits
 from mms.tensors.json_decoding import is_base64, to_bytes
@@ -38,10 +38,7 @@ def decode(body: bytes, media: MediaType, target: Target) -> Tensors:
 def join(calls: list[Call], name: str, signature: Signature) -> Tensor:
     """One input's tensor, from calls that each hold some of its rows."""
     alone = dataclasses.replace(signature, inputs={name: signature.inputs[name]})
-    tensors = [
-        (decode_inputs(parse(call.body), alone) if isinstance(call, Document) else call)[name]
-        for call in calls
-    ]
+    tensors = [_inputs(call, alone)[name] for call in calls]
     try:
         return tensors[0] if len(tensors) == 1 else np.concatenate(tensors)
     except ValueError as error:
@@ -53,6 +50,11 @@ def to_json(outputs: Tensors) -> bytes:
     lengths = {tensor.shape[:1] for tensor in outputs.values()}
     widened = {name: _widen(tensor) for name, tensor in outputs.items()}
     return encode_predictions(widened, rows=len(lengths) == 1 and () not in lengths, exact=False)
+
+
+def to_predictions(outputs: Tensors) -> bytes:
+    """The reply to `instances`, which refuses outputs that have no rows in common."""
+    return encode_predictions(outputs, rows=True, exact=False)
 
 
 def from_json(columns: dict[str, Any], specs: Mapping[str, TensorSpec]) -> Tensors:
@@ -80,6 +82,12 @@ def encode(outputs: Tensors, media_type: str) -> Response:
         for name, tensor in outputs.items():
             archive.writestr(f"{name or 'arr_0'}.npy", _write(tensor))
     return Response(buffer.getvalue(), NPZ)
+
+
+def _inputs(call: Call, signature: Signature) -> Tensors:
+    if isinstance(call, Document):
+        return decode_inputs(parse(call.body), signature)
+    return call.tensors if isinstance(call, Instances) else call
 
 
 def _unzip(body: bytes) -> dict[str, bytes]:

@@ -1,11 +1,13 @@
 """What a format decodes for, and what it gives."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from mms.common.errors import UnsupportedMediaType
 from mms.tensors.signature import Signature, Tensors, TensorSpec
+
+REQUEST_KEYS = {"instances", "inputs", "examples"}  # any of these makes an object TF Serving's JSON
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,10 +38,11 @@ class Document:
     converted: bool = True  # errors about the caller's own document are relayed unchanged
 
 
-Call: TypeAlias = Document | Tensors
+@dataclass(frozen=True, slots=True)
+class Instances:
+    """Inputs that were sent row by row. The reply is as for TF Serving's `instances`."""
+
+    tensors: Tensors
 
 
-def from_instances(instances: Iterable[str], target: Target) -> Document:
-    """Takes the JSON text of each instance."""
-    key = "instances" if target.verb == "predict" else "examples"
-    return Document(f'{{"{key}":[{",".join(instances)}]}}'.encode())
+Call: TypeAlias = Document | Instances | Tensors

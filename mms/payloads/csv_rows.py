@@ -1,15 +1,18 @@
 """Split CSV text into rows, in the dialect that it was saved in."""
 
 import csv
+import functools
 import io
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 from mms.common.errors import BadRequest
+from mms.payloads.text import line_end, split_blocks
 
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?(?=[\r\n])', re.IGNORECASE)
-_FIRST_LINE = re.compile(r"\S[^\r\n]*")
+_NOT_SPACE = re.compile(r"\S")
 _QUOTED = re.compile(r'"[^"]*"')
 
 # The body's size is limited already. Users' scripts share this setting, so it is never lowered.
@@ -21,38 +24,81 @@ class Row(NamedTuple):
     fields: list[str]
 
 
-def read_rows(text: str, delimiter: str | None, free_text: bool) -> list[Row]:
-    """The rows that are not blank. In `free_text` nothing is guessed, since a field may hold anything."""
-    if match := _SEPARATOR_LINE.match(text):
-        delimiter, text = match[1], text[match.end() :]
-    delimiter = delimiter or ("," if free_text else _guess_delimiter(text))
-    padding = " \t".replace(delimiter, "")
-    rows: list[Row] = []
-    start = 1  # the line on which the row being read began
+class Rows:
+    """The rows that are not blank. Each pass reads the text anew, so that they are never all in memory."""
 
-    def trimmed_lines() -> Iterator[str]:
-        quotes = 0
-        for number, line in enumerate(io.StringIO(text, newline=""), 1):
-            if number == start:
-                line, quotes = line.lstrip(padding + "\ufeff"), 0
-            quotes += line.count('"')
-            yield line if quotes % 2 else line.rstrip(padding + "\r\n") + "\n"
+    def __init__(self, text: str, delimiter: str | None, free_text: bool) -> None:
+        """In `free_text` nothing is guessed, since a field may hold anything."""
+        if match := _SEPARATOR_LINE.match(text):
+            delimiter, text = match[1], text[match.end() :]
+        self.text = text
+        self.delimiter = delimiter or ("," if free_text else _guess_delimiter(text))
+        self._free_text = free_text
 
-    reader = csv.reader(trimmed_lines(), delimiter=delimiter, skipinitialspace=not free_text, strict=True)
-    try:
-        for fields in reader:
-            if fields if free_text else any(fields):  # spreadsheets save an empty row as its delimiters
-                rows.append(Row(start, fields))
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise BadRequest(f"CSV line {start}: a quote is misplaced or never closed ({error})") from None
-    if not free_text and len(rows) > 1 and not any(row.fields[-1] for row in rows):
-        return [Row(line, fields[:-1]) for line, fields in rows]  # every line ends with the delimiter
-    return rows
+    def __iter__(self) -> Iterator[Row]:
+        if self._ends_with_delimiter:
+            return (Row(line, fields[:-1]) for line, fields in self._read())
+        return self._read()
+
+    @functools.cached_property
+    def head(self) -> list[Row]:
+        """The first two rows."""
+        return list(islice(self, 2))
+
+    def may_hold(self, character: str) -> bool:
+        """False if no field has the character. It takes no pass over the rows."""
+        return character in self.text and (character != self.delimiter or '"' in self.text)
+
+    def offset(self, row: Row) -> int:
+        """Where the row starts in `text`."""
+        position = 0
+        for _ in range(row.line - 1):
+            position = line_end(self.text, position)
+        return position
+
+    @functools.cached_property
+    def _ends_with_delimiter(self) -> bool:
+        if self._free_text:
+            return False
+        count = 0
+        for row in self._read():
+            if row.fields[-1]:
+                return False
+            count += 1
+        return count > 1
+
+    def _read(self) -> Iterator[Row]:
+        free_text = self._free_text
+        padding = " \t".replace(self.delimiter, "")
+        leading, trailing = padding + "\ufeff", padding + "\r\n"
+        start = 1  # the line on which the row being read began
+
+        def trimmed_lines() -> Iterator[str]:
+            quotes = 0
+            lines = chain.from_iterable(io.StringIO(block, newline="") for block in split_blocks(self.text))
+            for number, line in enumerate(lines, 1):
+                if number == start:
+                    line, quotes = line.lstrip(leading), 0
+                quotes += line.count('"')
+                yield line if quotes % 2 else line.rstrip(trailing) + "\n"
+
+        reader = csv.reader(
+            trimmed_lines(), delimiter=self.delimiter, skipinitialspace=not free_text, strict=True
+        )
+        try:
+            for fields in reader:
+                if fields if free_text else any(fields):  # spreadsheets save an empty row as its delimiters
+                    yield Row(start, fields)
+                start = reader.line_num + 1
+        except csv.Error as error:
+            raise BadRequest(f"CSV line {start}: a quote is misplaced or never closed ({error})") from None
 
 
 def _guess_delimiter(text: str) -> str:
     """The comma comes last, because it is also a decimal mark."""
-    match = _FIRST_LINE.search(text)
-    line = _QUOTED.sub("_", match[0]).strip().replace(",\t", ",") if match else ""
+    match = _NOT_SPACE.search(text)
+    line = text[match.start() : line_end(text, match.start())] if match else ""
+    if not any(each in line for each in ";\t|"):
+        return ","
+    line = _QUOTED.sub("_", line).strip().replace(",\t", ",")
     return next((each for each in ";\t|" if each in line), ",")

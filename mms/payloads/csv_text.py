@@ -1,13 +1,17 @@
 """CSV, typed and shaped by the signature."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 from mms.common.errors import BadRequest
 from mms.payloads import csv_fields
-from mms.payloads.call import Document, Target, from_instances
-from mms.payloads.csv_rows import Row, read_rows
+from mms.payloads.call import Document, Instances, Target
+from mms.payloads.csv_rows import Row, Rows
+from mms.payloads.instances import from_instances, tensor_signature
 from mms.payloads.media import TSV, MediaType
 from mms.payloads.shapes import mismatch
 from mms.payloads.text import to_text
@@ -16,33 +20,99 @@ from mms.tensors.signature import TensorSpec
 _NAME = re.compile(r"[#\s]*[^\W\d]")
 _VALUE_WORDS = {"na", "n/a", "#n/a", "null", "none", "true", "false"}
 _SPLIT_DECIMAL = re.compile(r"[+-]?[0-9]+,[0-9]+")
+# A first row that starts so is neither names nor pandas' default header.
+_DATA_START = re.compile(r"(?!0[\s,;|]+1(?![0-9.]))-?[0-9]")
 
 
-def decode(body: bytes, media: MediaType, target: Target) -> Document:
+class _Data(NamedTuple):
+    """The rows after the header."""
+
+    rows: Rows
+    header: Row | None
+    size: int
+
+    def read(self) -> Iterator[Row]:
+        return islice(self.rows, bool(self.header), None)
+
+
+def decode(body: bytes, media: MediaType, target: Target) -> Document | Instances:
     delimiter = "\t" if media.name == TSV else None
-    rows = read_rows(to_text(body, media), delimiter, free_text=target.takes_one_string())
-    if not rows:
+    rows = Rows(to_text(body, media), delimiter, free_text=target.takes_one_string())
+    declared = media.parameters.get("header", "").lower()  # RFC 4180's parameter
+    if tensor_signature(target) and not target.takes_one_string():
+        with contextlib.suppress(BadRequest):  # the general reader decides which fault to report
+            if call := _read_numbers(rows, declared, target):
+                return call
+    count, uneven = _count_rows(rows)
+    header = _find_header(rows, declared, target)
+    if uneven:
+        first = rows.head[0]
+        raise BadRequest(
+            f"CSV line {uneven.line} has {len(uneven.fields)} fields, "
+            f"but line {first.line} has {len(first.fields)}"
+        )
+    data = _Data(rows, header, count - bool(header))
+    if spec := target.only_input():
+        return from_instances(lambda: _plain_instances(data, spec, target), target)
+    return from_instances(lambda: _named_instances(data, target), target)
+
+
+def _read_numbers(rows: Rows, declared: str, target: Target) -> Instances | None:
+    """The quick reader's tensors, in the shapes that the general reader gives."""
+    from mms.payloads import csv_numbers
+
+    spec, inputs = target.only_input(), target.signature().inputs
+    # Splitting a long first row into fields would take longer than reading its numbers.
+    is_data = spec and declared != "present" and _DATA_START.match(rows.text)
+    header = None if is_data else _find_header(rows, declared, target)
+    start = rows.offset(rows.head[1]) if header else 0
+    if spec:
+        columns = {name: list(range(len(header.fields) if header else 0)) for name in inputs}
+    else:
+        assert header
+        columns = _columns(header)
+    groups = [(inputs[name].dtype, columns[name]) for name in inputs]
+    matrices = csv_numbers.read(rows.text, start, rows.delimiter, groups)
+    if matrices is None:
+        return None
+    tensors = {}
+    for (name, each), matrix in zip(inputs.items(), matrices, strict=True):
+        count, width = matrix.shape
+        if spec and (_is_wrong_width(width, spec) or _may_be_split_decimals(count, width, spec)):
+            return None
+        is_flat = _is_flat(count, width, spec) if spec else width == 1 and not _rows_are_lists(each)
+        tensors[name] = matrix.ravel() if is_flat else matrix
+    return Instances(tensors)
+
+
+def _count_rows(rows: Rows) -> tuple[int, Row | None]:
+    """Also gives the first row whose width is not that of the rows before it."""
+    count, width, uneven = 0, 0, None
+    for row in rows:
+        if not count:
+            width = len(row.fields)
+        elif len(row.fields) != width:
+            uneven = uneven or row
+        count += 1
+    return count, uneven
+
+
+def _find_header(rows: Rows, declared: str, target: Target) -> Row | None:
+    if not rows.head:
         raise BadRequest("The CSV has no rows.")
     spec = target.only_input()
-    declared = media.parameters.get("header", "").lower()  # RFC 4180's parameter
-    header = None
-    if spec is None or declared == "present" or (declared != "absent" and _has_header(rows, spec, target)):
-        header = rows.pop(0)
-        _check_header(header, target)
-        if not rows:
-            raise BadRequest(
-                f"CSV line {header.line}: {header.fields!r:.80} is a header with no rows after it"
-            )
-    _check_widths(header or rows[0], rows)
-    if spec:
-        return from_instances(_plain_instances(rows, spec, target), target)
-    assert header
-    return from_instances(_named_instances(header, rows, target), target)
+    if spec and declared != "present" and (declared == "absent" or not _has_header(rows, spec, target)):
+        return None
+    header = rows.head[0]
+    _check_header(header, target)
+    if len(rows.head) == 1:
+        raise BadRequest(f"CSV line {header.line}: {header.fields!r:.80} is a header with no rows after it")
+    return header
 
 
-def _has_header(rows: list[Row], spec: TensorSpec, target: Target) -> bool:
-    line, fields = rows[0]
-    if len(rows) == 1:
+def _has_header(rows: Rows, spec: TensorSpec, target: Target) -> bool:
+    line, fields = rows.head[0]
+    if len(rows.head) == 1:
         return False
     is_text = spec.dtype == "string"
     if fields == list(target.signature().inputs) if is_text else _may_be_column_numbers(rows):
@@ -53,12 +123,14 @@ def _has_header(rows: list[Row], spec: TensorSpec, target: Target) -> bool:
     return not is_text and all(map(_is_name, fields if fields[0] else fields[1:]))
 
 
-def _may_be_column_numbers(rows: list[Row]) -> bool:
+def _may_be_column_numbers(rows: Rows) -> bool:
     """pandas' default header, above numbers that are written differently from it."""
-    first = rows[0].fields
+    first = rows.head[0].fields
     if len(first) < 2 or any(field != str(index) for index, field in enumerate(first)):
         return False
-    return any("." in field or "," in field for row in rows[1:] for field in row.fields)
+    if not (rows.may_hold(".") or rows.may_hold(",")):
+        return False
+    return any("." in field or "," in field for row in rows for field in row.fields)
 
 
 def _is_name(field: str) -> bool:
@@ -83,80 +155,92 @@ def _check_header(header: Row, target: Target) -> None:
     raise BadRequest(f"CSV line {header.line}: {fault}")
 
 
-def _check_widths(first: Row, rows: list[Row]) -> None:
-    for line, fields in rows:
-        if len(fields) != len(first.fields):
-            raise BadRequest(
-                f"CSV line {line} has {len(fields)} fields, but line {first.line} has {len(first.fields)}"
-            )
-
-
-def _plain_instances(rows: list[Row], spec: TensorSpec, target: Target) -> Iterator[str]:
-    width = len(rows[0].fields)
-    if spec.shape is not None and len(spec.shape) == 2 and spec.shape[1] not in (-1, 1, width):
-        shapes = dict.fromkeys(target.signature().inputs, (len(rows), width))
-        raise BadRequest(f"CSV line {rows[0].line}: {mismatch(shapes, target.signature())}")
-    is_column = spec.shape is not None and spec.shape[1:] in ((), (1,))
-    if is_column and len(rows) > 1 and spec.dtype.startswith("float"):
-        _refuse_split_decimals(rows)
-    is_vector = spec.shape is not None and len(spec.shape) == 1
-    flat = (is_vector and len(rows) == 1) or (width == 1 and not _rows_are_lists(spec))
-    for values in _convert(rows, [spec.dtype] * width):
+def _plain_instances(data: _Data, spec: TensorSpec, target: Target) -> Iterator[str]:
+    first = data.rows.head[bool(data.header)]
+    width = len(first.fields)
+    if _is_wrong_width(width, spec):
+        shapes = dict.fromkeys(target.signature().inputs, (data.size, width))
+        raise BadRequest(f"CSV line {first.line}: {mismatch(shapes, target.signature())}")
+    if _may_be_split_decimals(data.size, width, spec) and all(
+        _SPLIT_DECIMAL.fullmatch(",".join(row.fields)) for row in data.read()
+    ):
+        raise BadRequest(
+            f"CSV line {first.line}: the model takes one column, and {','.join(first.fields)!r:.80} "
+            "may be two numbers or one with a decimal comma. Use decimal points."
+        )
+    flat = _is_flat(data.size, width, spec)
+    for values in _convert(data, [spec.dtype] * width):
         yield ",".join(values) if flat else f"[{','.join(values)}]"
 
 
-def _refuse_split_decimals(rows: list[Row]) -> None:
-    if len(rows[0].fields) == 2 and all(_SPLIT_DECIMAL.fullmatch(",".join(row.fields)) for row in rows):
-        raise BadRequest(
-            f"CSV line {rows[0].line}: the model takes one column, and {','.join(rows[0].fields)!r:.80} "
-            "may be two numbers or one with a decimal comma. Use decimal points."
-        )
+def _is_wrong_width(width: int, spec: TensorSpec) -> bool:
+    return spec.shape is not None and len(spec.shape) == 2 and spec.shape[1] not in (-1, 1, width)
 
 
-def _named_instances(header: Row, rows: list[Row], target: Target) -> Iterator[str]:
-    """Columns that share a name make a list."""
-    names = [field.strip() for field in header.fields]
+def _may_be_split_decimals(count: int, width: int, spec: TensorSpec) -> bool:
+    is_column = spec.shape is not None and spec.shape[1:] in ((), (1,))
+    return is_column and count > 1 and width == 2 and spec.dtype.startswith("float")
+
+
+def _is_flat(count: int, width: int, spec: TensorSpec) -> bool:
+    is_vector = spec.shape is not None and len(spec.shape) == 1
+    return (is_vector and count == 1) or (width == 1 and not _rows_are_lists(spec))
+
+
+def _columns(header: Row) -> dict[str, list[int]]:
     columns: dict[str, list[int]] = {}
-    for index, name in enumerate(names):
-        columns.setdefault(name, []).append(index)
-    if target.verb == "predict":
-        specs = target.signature().inputs
-    else:
-        specs = {
-            name: _feature_spec([row.fields[index] for row in rows for index in indexes])
-            for name, indexes in columns.items()
-        }
+    for index, field in enumerate(header.fields):
+        columns.setdefault(field.strip(), []).append(index)
+    return columns
+
+
+def _named_instances(data: _Data, target: Target) -> Iterator[str]:
+    """Columns that share a name make a list."""
+    assert data.header
+    columns = _columns(data.header)
+    specs = target.signature().inputs if target.verb == "predict" else _feature_specs(data, columns)
     members = [
         (json.dumps(name), "[{}]" if len(indexes) > 1 or _rows_are_lists(specs[name]) else "{}", indexes)
         for name, indexes in columns.items()
     ]
-    for values in _convert(rows, [specs[name].dtype for name in names]):
+    for values in _convert(data, [specs[field.strip()].dtype for field in data.header.fields]):
         texts = (
             f"{key}:{form.format(','.join(values[i] for i in indexes))}" for key, form, indexes in members
         )
         yield f"{{{','.join(texts)}}}"
 
 
-def _feature_spec(fields: list[str]) -> TensorSpec:
+def _feature_specs(data: _Data, columns: dict[str, list[int]]) -> dict[str, TensorSpec]:
     """A signature does not give the types of its features, so the text does, as in JSON."""
-    if not all(map(csv_fields.is_number, fields)):
-        return TensorSpec("string", None)
-    return TensorSpec(
-        "int64" if all(field.strip("+- ").isdigit() for field in fields) else csv_fields.FLOAT_FEATURE, None
-    )
+    dtypes = dict.fromkeys(columns, "int64")
+    names = [(name, index) for name, indexes in columns.items() for index in indexes]
+    for _, fields in data.read():
+        for name, index in names:
+            if dtypes[name] == "string" or not csv_fields.is_number(fields[index]):
+                dtypes[name] = "string"
+            elif not fields[index].strip("+- ").isdigit():
+                dtypes[name] = csv_fields.FLOAT_FEATURE
+    return {name: TensorSpec(dtype, None) for name, dtype in dtypes.items()}
 
 
 def _rows_are_lists(spec: TensorSpec) -> bool:
     return len(spec.shape or ()) > 1
 
 
-def _convert(rows: list[Row], dtypes: list[str]) -> Iterator[list[str]]:
-    commas = csv_fields.has_decimal_commas(
-        field for row in rows for field, dtype in zip(row.fields, dtypes, strict=True) if dtype != "string"
+def _convert(data: _Data, dtypes: list[str]) -> Iterator[list[str]]:
+    commas = (
+        set(dtypes) != {"string"}
+        and data.rows.may_hold(",")
+        and csv_fields.has_decimal_commas(
+            field
+            for row in data.read()
+            for field, dtype in zip(row.fields, dtypes, strict=True)
+            if dtype != "string"
+        )
     )
     by_dtype = {dtype: csv_fields.converter(dtype, commas) for dtype in set(dtypes)}
     converters = [by_dtype[dtype] for dtype in dtypes]
-    for line, fields in rows:
+    for line, fields in data.read():
         values: list[str] = []
         try:
             for convert, field in zip(converters, fields, strict=True):

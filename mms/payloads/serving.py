@@ -8,7 +8,7 @@ from mms.common.errors import BadRequest, Error
 from mms.common.messages import JSON, Request, Response
 from mms.common.tfs_routes import Route
 from mms.payloads import json_text, replies, shapes, table
-from mms.payloads.call import Call, Document, Target
+from mms.payloads.call import Call, Document, Instances, Target
 from mms.payloads.media import CSV, NPY, NPZ, reply_type
 from mms.tensors.runtime import Runtime
 from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensors, TensorSpec
@@ -48,6 +48,10 @@ def _run(
     try:
         if isinstance(call, Document):
             return runtime.rest(route, call.body, deadline, exact=False)
+        if isinstance(call, Instances):
+            from mms.payloads import arrays
+
+            return arrays.to_predictions(runtime.predict(route, DEFAULT_SIGNATURE, call.tensors, deadline))
         return runtime.predict(route, DEFAULT_SIGNATURE, call, deadline)
     except Error as error:
         converted = not isinstance(call, Document) or call.converted
@@ -60,7 +64,8 @@ def _run(
 
 def _shapes(call: Call, signature: Signature) -> dict[str, tuple[int, ...]]:
     if not isinstance(call, Document):
-        return {name: tensor.shape for name, tensor in call.items()}
+        tensors = call.tensors if isinstance(call, Instances) else call
+        return {name: tensor.shape for name, tensor in tensors.items()}
     rows = json.loads(call.body, parse_int=float).get("instances")
     if not rows:
         return {}

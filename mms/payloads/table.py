@@ -47,6 +47,8 @@ def preload() -> None:
     """Import every format, so that forks share them."""
     for module in FORMATS.values():
         _decoder(module)
+    for module in ("csv_numbers", "json_lines"):
+        importlib.import_module(f"mms.payloads.{module}")
 
 
 @functools.cache

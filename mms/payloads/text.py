@@ -1,9 +1,12 @@
 """Bytes to text, however the file was saved."""
 
 import codecs
+from collections.abc import Iterator
 
 from mms.common.errors import BadRequest, UnsupportedMediaType
 from mms.payloads.media import MediaType
+
+BLOCK_SIZE = 2**17  # characters: enough to hide the cost of a call, and few enough to stay in the cache
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = {
@@ -27,6 +30,27 @@ def to_text(body: bytes, media: MediaType) -> str:
             f"Line {line} is not valid {error.encoding}. Save the file as UTF-8, "
             f"or name its encoding, as in Content-Type: {media.name}; charset=windows-1252"
         ) from None
+
+
+def split_blocks(text: str, start: int = 0) -> Iterator[str]:
+    """Whole lines, about `BLOCK_SIZE` characters at a time."""
+    while start < len(text):
+        end = line_end(text, start + BLOCK_SIZE)
+        yield text[start:end]
+        start = end
+
+
+def line_end(text: str, position: int) -> int:
+    """The position after the next LF, CRLF or CR, or else the end of the text."""
+    # The searches are bounded, or a file with only one of the two would be scanned again for every line.
+    for start in range(position, len(text), BLOCK_SIZE):
+        feed = text.find("\n", start, start + BLOCK_SIZE)
+        carriage_return = text.find("\r", start, start + BLOCK_SIZE if feed < 0 else feed)
+        if carriage_return >= 0:
+            return carriage_return + (2 if text.startswith("\r\n", carriage_return) else 1)
+        if feed >= 0:
+            return feed + 1
+    return len(text)
 
 
 def _encoding(body: bytes, charset: str | None) -> str:

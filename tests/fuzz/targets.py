@@ -11,7 +11,7 @@ from mms.common import frames, tfs_routes
 from mms.common.errors import Error
 from mms.engine import http_wire
 from mms.payloads import media, table
-from mms.payloads.call import Document, Target
+from mms.payloads.call import Document, Instances, Target
 from mms.tensors import json_parsing, json_predict
 from mms.tensors.json_encoding import encode_predictions
 from mms.tensors.signature import Signature, TensorSpec
@@ -83,6 +83,13 @@ def payload(content_type):
             call = _or_none(table.decode, body, f"{content_type};{parameters.decode('latin-1')}", model)
             if isinstance(call, Document) and call.converted:
                 json.loads(call.body, parse_int=float)
+            elif isinstance(call, Instances):
+                dtypes = {
+                    name: "string" if each.dtype == object else each.dtype
+                    for name, each in call.tensors.items()
+                }
+                assert dtypes == {name: spec.dtype for name, spec in model.signature().inputs.items()}
+                assert len(set(map(len, call.tensors.values()))) == 1
 
     return target
 

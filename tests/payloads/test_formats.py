@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from mms.common.errors import BadRequest, Error
 from mms.instance.runtimes import child_json
 from mms.payloads import encode_reply, table
-from mms.payloads.call import Target
+from mms.payloads.call import Document, Target
 from mms.payloads.forms import Part, parse_form
 from mms.payloads.media import CSV, NPY, URL_ENCODED, reply_type
 from mms.tensors.signature import Signature, TensorSpec
@@ -35,7 +35,18 @@ def decode(body, content_type, inputs, verb="predict"):
 
 
 def instances(*arguments):
-    return json.loads(decode(*arguments).body)["instances"]
+    """The call as JSON would list it. An instance is an object only if there are several inputs."""
+    call = decode(*arguments)
+    if isinstance(call, Document):
+        return json.loads(call.body)["instances"]
+    as_text = np.vectorize(bytes.decode, otypes=[object])
+    columns = {
+        name: (as_text(each) if each.dtype == object else each).tolist()
+        for name, each in call.tensors.items()
+    }
+    if len(columns) == 1:
+        return columns.popitem()[1]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def npy(array):
@@ -53,14 +64,14 @@ def npy(array):
         ("1,2,3", ANY, [1, 2, 3]),
         ("1\r\n\r\n2", ANY, [1, 2]),
         ("", ANY, []),
-        ('{"x":1}{"x":2}', ANY, [{"x": 1}, {"x": 2}]),
-        ('[{"x":1},{"x":2}]', ANY, [{"x": 1}, {"x": 2}]),
+        ('{"x":1}{"x":2}', ANY, [1, 2]),
+        ('[{"x":1},{"x":2}]', ANY, [1, 2]),
         ('["a] [b"]', TEXT, [["a] [b"]]),
         ('{"a":{"inputs":1}}', ANY, [{"a": {"inputs": 1}}]),
         ('{"instances":[1]}\n{"instances":[2,3]}', ANY, [1, 2, 3]),
         ('{"instances":[{"x":"}{"}]}', TEXT, [{"x": "}{"}]),
         ('\ufeff{"instances":[1]}', ANY, [1]),
-        ("[18446744073709551615]".encode("utf-16"), ANY, [[2**64 - 1]]),
+        ("[18446744073709551615]".encode("utf-16"), {"x": TensorSpec("uint64", None)}, [[2**64 - 1]]),
     ],
 )
 def test_json_forms(body, inputs, expected):
@@ -187,6 +198,10 @@ def test_tensors_reach_a_child_as_json():
 def test_text_formats_and_the_child_runtime_need_no_numpy_or_protobuf():
     code = (
         "import sys; sys.modules.update(numpy=None, google=None, grpc=None);"
-        "import mms.instance.runtimes.child, mms.instance.conventions.plain, mms.payloads.csv_text"
+        "import mms.instance.runtimes.child, mms.instance.conventions.plain;"
+        "from mms.payloads import call, table; from mms.tensors.signature import Signature, TensorSpec;"
+        "target = call.Target('predict', lambda: Signature('', {'x': TensorSpec('float32', None)}, {}));"
+        "calls = [table.decode(b'1\\n2', kind, target) for kind in ('text/csv', 'application/jsonlines')];"
+        "assert calls == [call.Document(b'{\"instances\":[1,2]}')] * 2"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -50,6 +50,12 @@ def test_many_csv_rows_and_one_bad_row(invoke):
     assert "line 100001" in error_of(invoke("f3", rows + "1,x,3", CSV), 400)
 
 
+def test_many_json_lines_and_one_bad_line(invoke):
+    lines = "[1,2,3]\n" * 50_000
+    assert predictions(invoke("f3", lines, "application/jsonlines")) == [[6]] * 50_000
+    assert "element: 50000" in error_of(invoke("f3", lines + "[1,2]", "application/jsonlines"), 400)
+
+
 def test_arrays(invoke, models):
     image = np.random.default_rng(0).integers(0, 256, (633, 1333, 3), np.uint8)
     result = np.load(io.BytesIO(invoke("half", npy(image), NPY, NPY).content))

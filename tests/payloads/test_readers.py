@@ -1,0 +1,94 @@
+"""The quick and the general readers of CSV and JSON lines."""
+
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from mms.common.errors import Error
+from mms.payloads import csv_numbers, csv_text, json_blocks, json_lines, json_text, table, text
+from mms.payloads.call import Document, Instances, Target
+from mms.payloads.media import CSV, JSON_LINES
+from mms.tensors.json_parsing import parse
+from mms.tensors.json_predict import decode_inputs
+from mms.tensors.signature import TensorSpec
+from tests.payloads.bodies import random_case
+from tests.payloads.test_formats import ANY, TEXT, decode, instances
+
+MIXED = {"a": TensorSpec("float32", (-1,)), "b": TensorSpec("int64", (-1,))}
+ROWS = [[1.5, 2], [3, 4]]
+
+
+def outcome(body, content_type, signature):
+    try:
+        call = table.decode(body, content_type, Target("predict", lambda: signature))
+        tensors = decode_inputs(parse(call.body), signature) if isinstance(call, Document) else call.tensors
+    except Error as error:
+        return error.status, error.message
+    return {name: (each.dtype, each.shape, repr(each.tolist())) for name, each in tensors.items()}
+
+
+@pytest.mark.parametrize("block_size", [4, text.BLOCK_SIZE])
+def test_the_quick_readers_agree_with_the_general_ones(monkeypatch, block_size):
+    rng = random.Random(block_size)
+    cases = [random_case(rng) for _ in range(2000)]
+    with monkeypatch.context() as patch:
+        for reader in (csv_numbers, json_lines, json_blocks):
+            patch.setattr(reader, "read", lambda *_: None)
+        patch.setattr(json_lines, "read_list", lambda *_: None)
+        expected = [outcome(*case) for case in cases]
+    monkeypatch.setattr(text, "BLOCK_SIZE", block_size)
+    monkeypatch.setattr(json_text, "_QUICK_FROM_LENGTH", 0)
+    monkeypatch.setattr(json_blocks, "_PACKED_FROM_BYTES", block_size)
+    for case, wanted in zip(cases, expected, strict=True):
+        assert outcome(*case) == wanted, case
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "inputs", "expected"),
+    [
+        ('\ufeff"p","q"\r\n1.5, 2\r\n\r\n3, 4\r\n\r\n', CSV, ANY, ROWS),
+        ("sep=;\np;q\n1,5;2\n3;4", CSV, ANY, ROWS),
+        ("1.5e+00\t2\r3\t4", CSV, ANY, ROWS),
+        ("nan\n-inf\nInfinity", CSV, ANY, [np.nan, -np.inf, np.inf]),
+        ("18446744073709551615", CSV, {"x": TensorSpec("uint64", None)}, [2**64 - 1]),
+        ("b,a\n9007199254740993,1.5", CSV, MIXED, [{"a": 1.5, "b": 2**53 + 1}]),
+        ("[1.5, 2]\r\n\r\n[3, 4]\r\n", JSON_LINES, ANY, ROWS),
+        ("[1.5, 2]\n", JSON_LINES, ANY, ROWS[:1]),
+        ("1\nNaN", JSON_LINES, ANY, [1, np.nan]),
+        ('{"x": [1.5, 2]}\n{"x": [3, 4]}', JSON_LINES, ANY, ROWS),
+        ('{"instances": [1, 2]}\n{"instances": [3]}\n', JSON_LINES, ANY, [1, 2, 3]),
+    ],
+)
+def test_common_files_need_no_general_reader(monkeypatch, body, content_type, inputs, expected):
+    monkeypatch.setattr(json_text, "_QUICK_FROM_LENGTH", 0)
+    for module in (csv_text, json_text):
+        monkeypatch.delattr(module, "from_instances")
+    np.testing.assert_equal(instances(body, content_type, inputs), expected)
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "content_type", "inputs"),
+    [
+        ("", "1\n", CSV, ANY),
+        ("", '"1"\n', CSV, ANY),
+        ("", "word\n", CSV, TEXT),
+        ("a,b\n", "1,2\n", CSV, MIXED),
+        ("", "1\n", JSON_LINES, ANY),
+        ("", "1 ", JSON_LINES, ANY),
+        ("", '{"x":1}\n', JSON_LINES, ANY),
+        ("", '{"instances":[1]}\n', JSON_LINES, ANY),
+    ],
+)
+def test_memory_is_bounded_by_the_body(monkeypatch, header, line, content_type, inputs):
+    monkeypatch.setattr(text, "BLOCK_SIZE", 512)  # so that a small body has many blocks
+    decode(header + line * 200, content_type, inputs)
+    body = (header + line * (20_000 // len(line))).encode()
+    tracemalloc.start()
+    try:
+        assert isinstance(decode(body, content_type, inputs), Instances)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 20 * len(body)
