@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from tests.support.system import ROOT
 
-pytest_plugins = ["tests.support.faults", "tests.support.models", "tests.support.s3", "tests.support.server"]
+pytest_plugins = [f"tests.support.{name}" for name in ("faults", "handlers", "models", "s3", "server")]
 
 # Inherited by every process that a test starts: nothing may call out.
 os.environ.update(

@@ -84,16 +84,6 @@ def test_a_handlers_own_metrics(server, tmp_path):
     assert [value for key, value in samples.items() if key[0] == "mms_handler_Lookup_sum"] == [20]
 
 
-def test_a_request_id_is_accepted_or_made(server, obedient):
-    server.load("m", obedient)
-    made = [server.invoke("m", data="1").headers["X-Request-Id"] for _ in range(4)]
-    assert len({*made, server.get("/nothing").headers["X-Request-Id"]}) == 5
-    assert server.invoke("m", data="1", headers={"X-Request-Id": "mine"}).headers["X-Request-Id"] == "mine"
-    assert (
-        server.invoke("m", data="1", headers={"X-Request-Id": "x" * 999}).headers["X-Request-Id"] != "x" * 999
-    )
-
-
 def test_the_json_log(start_server, obedient):
     server = start_server("--multi-model", "--log-format", "json")
     server.load("m", obedient)

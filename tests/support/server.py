@@ -78,6 +78,15 @@ class Server:
     def workers(self, name):
         return [each for each in self.describe(name)["workers"] if each["status"] == "READY"]
 
+    def in_flight(self, name):
+        """How many of the model's requests wait or run."""
+        series = f'mms_in_flight{{model="{name}"}} '
+        return next(
+            int(float(each[len(series) :]))
+            for each in self.get("/metrics").text.splitlines()
+            if each.startswith(series)
+        )
+
     def descendants(self, name=""):
         """Processes under the supervisor whose name starts with `name`."""
         found = []
