@@ -36,10 +36,18 @@ class Client(Directory):
         self.meter = Meter(paths, lambda name: name in self.state().by_name)
 
     def invoke(
-        self, name: str, request: Request, version: str | None = None, caller_left: Callable[[], bool] = bool
+        self,
+        name: str,
+        request: Request,
+        version: str | None = None,
+        caller_left: Callable[[], bool] = bool,
+        waited_s: float = 0.0,
     ) -> Response:
-        """Raises Error. A response that streams must be read to its end, or closed."""
-        began, status = time.monotonic(), 500
+        """Raises Error. A response that streams must be read to its end, or closed.
+
+        What the request has `waited_s` already counts toward its timeout and its place in the queue.
+        """
+        began, status = time.monotonic() - waited_s, 500
         try:
             response = self._deliver(name, request, version, caller_left, began)
             status = response.status

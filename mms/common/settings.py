@@ -157,7 +157,7 @@ class Settings:
         256.0,
         number(0.001, 1e9),
         "MB",
-        "Most memory for request bodies in each front-end worker, in MiB, beside one more body. Others wait.",
+        "MiB of bodies that a front-end worker holds, beside one body and 64 KiB for each connection.",
     )
     max_models: int | None = setting(
         None,

@@ -111,7 +111,7 @@ class Inference:
             return failures.as_response(error, request, name)
         message = Request(body, request.headers, request.query, request.method, tfs_path, request.path)
         try:
-            return self._client.invoke(name, message, version, request.channel.has_left)
+            return self._client.invoke(name, message, version, request.channel.has_left, request.waited_s)
         except Error as error:
             return failures.as_response(error, request, name)
 

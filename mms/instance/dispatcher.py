@@ -95,6 +95,7 @@ class Dispatcher:
             result = self._ask_runtime(request) if request.tfs_path else self._handler(requests)[0]
         except Exception as cause:
             result = user_code.as_error(cause)
+        exit_if_forked()
         self._compute_time.observe(monotonic() - now)
         self._reply(slot, job, result)
         if type(result) is Response and result.afterwards:
@@ -119,6 +120,7 @@ class Dispatcher:
             results = self._handler(requests)
         except Exception as cause:
             results = [user_code.as_error(cause)] * len(batch)
+        exit_if_forked()
         took = monotonic() - now
         measures.note_batch(len(batch))
         for (slot, job), result in zip(batch, results, strict=True):
@@ -164,6 +166,7 @@ class Dispatcher:
         """The head goes with the first chunk, so a generator that fails at once still gets its status."""
         try:
             for chunk in chunks:
+                exit_if_forked()
                 self._activity.begin(slot, job.ticket, monotonic())
                 if not _send(job, head | {"more": True}, chunk):
                     return

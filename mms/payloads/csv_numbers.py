@@ -5,6 +5,7 @@ It gives up on any doubt. The general reader, in `csv_text`, defines the behavio
 
 import re
 from collections.abc import Iterator
+from typing import Any, cast
 
 import numpy as np
 import simdjson
@@ -58,7 +59,7 @@ def _read_blocks(
             for word in filter(skeleton.__contains__, _STAND_INS):
                 pieces = numbers.split(word)
                 numbers, words = _STAND_INS[word].join(pieces), words + len(pieces) - 1
-        yield _to_matrices(parser.parse(numbers), (count, width), words, groups)
+        yield _to_matrices(cast(simdjson.Array, parser.parse(numbers)), (count, width), words, groups)
 
 
 def _to_matrices(
@@ -70,7 +71,7 @@ def _to_matrices(
         return [_cast(flat, dtype).reshape(shape)]
     floats = _floats(numbers, words).reshape(shape)
     # A float64 cannot hold every integer, and does not show whether the text had a fraction.
-    exact = [] if _FLOATS.issuperset(dtype for dtype, _ in groups) else numbers.as_list()
+    exact: list[Any] = [] if _FLOATS.issuperset(dtype for dtype, _ in groups) else numbers.as_list()
     matrices = []
     for dtype, columns in groups:
         if dtype in _FLOATS:
@@ -105,10 +106,10 @@ def _integers(numbers: simdjson.Array, dtype: str) -> Tensor:
 
 def _cast(numbers: Tensor, dtype: str) -> Tensor:
     with np.errstate(over="ignore", under="ignore"):
-        cast = numbers.astype(dtype, order="C")
-    if dtype not in _FLOATS and not np.array_equal(cast, numbers):
+        result = numbers.astype(dtype, order="C")
+    if dtype not in _FLOATS and not np.array_equal(result, numbers):
         raise ValueError("out of range")
-    return cast
+    return result
 
 
 def _decimal_mark(text: str, start: int, delimiter: str) -> bytes:

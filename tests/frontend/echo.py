@@ -62,6 +62,7 @@ def wsgi_application(environ, start_response):
     except Error as error:
         return answer(f"{error.status} Refused", {"error": error.message})
     seen = {key: value for key, value in environ.items() if key.startswith(REPORTED)}
+    seen.pop("HTTP_X_REQUEST_ID", None)  # Our worker makes one up, and the stock one does not.
     return answer("200 OK", {**seen, "size": len(body), "crc": zlib.crc32(body)})
 
 

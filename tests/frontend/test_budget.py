@@ -35,6 +35,25 @@ def test_every_body_gets_through_and_all_but_one_fit_the_limit(seed):
     gevent.joinall(bodies, raise_error=True)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_bodies_of_known_length_get_through_beside_a_stalled_one(seed):
+    rng, budget = random.Random(seed), BodyBudget(1000, timeout_s=5)
+    budget.resize(budget.open("m"), 5000)
+
+    def hold(size):
+        reservation = budget.open("m", expected=size)
+        for step in (size // 4, size // 2, size):
+            budget.resize(reservation, step)
+            for _ in range(rng.randrange(1, 4)):
+                gevent.sleep(0)
+        budget.resize(reservation, 0)
+
+    assert (
+        len(gevent.joinall([gevent.spawn(hold, rng.randint(4, 700)) for _ in range(20)], raise_error=True))
+        == 20
+    )
+
+
 def test_waiting_bodies_are_let_in_oldest_first():
     budget, order = BodyBudget(100, timeout_s=30), []
     budget.resize(outside := budget.open("m"), 500)

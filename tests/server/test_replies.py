@@ -19,8 +19,11 @@ STREAM = """
     def handler(data, context):
         def chunks(body):
             yield body
-            if body == b"fork" and (child := os.fork()):
-                os.waitpid(child, 0)
+            if body == b"fork":
+                if child := os.fork():
+                    os.waitpid(child, 0)
+                else:
+                    yield b" from the fork"
             yield b"!"
         return chunks(data.read()), "text/plain"
 """
@@ -79,10 +82,11 @@ def test_a_fork_during_loading_does_not_become_a_second_instance(server, ask, tm
     assert ask("") == (200, str(server.workers("m")[0]["pid"]))
 
 
-def test_a_fork_that_lives_on_does_not_hide_the_death_of_its_instance(server, evaluating):
-    server.load("m", evaluating, timeout=60)
-    code = "time.sleep(60) if os.fork() == 0 else os.kill(os.getpid(), signal.SIGKILL)"
-    assert "SIGKILL" in error_of(server.invoke("m", data=code, timeout=30), 502)
+def test_a_fork_that_lives_on_does_not_hide_the_death_of_its_instance(server, evaluating, gate):
+    server.load("m", evaluating, timeout=20)
+    running = gate.hold(server, code=f"(os.setsid(), {gate.code}) if os.fork() == 0 else time.sleep(20)")
+    psutil.Process(server.workers("m")[0]["pid"]).kill()
+    assert "SIGKILL" in error_of(running.result(), 502)
 
 
 def test_a_reply_to_another_request_is_refused_and_the_next_caller_is_served(server, ask, tmp_path):

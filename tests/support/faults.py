@@ -41,8 +41,8 @@ def gate(tmp_path, pool):
     class Gate:
         code = f"hold({str(tmp_path)!r})"
 
-        def hold(self, server, name="m"):
-            running = pool.submit(server.invoke, name, data=self.code)
+        def hold(self, server, name="m", code=None):
+            running = pool.submit(server.invoke, name, data=code or self.code)
             wait_for((tmp_path / "held").exists, "the request to start")
             return running
 

@@ -4,6 +4,7 @@ import bisect
 import itertools
 from collections import Counter
 from dataclasses import dataclass, field
+from time import monotonic
 
 from gevent.event import Event
 
@@ -18,16 +19,19 @@ _SHARE_OF_FREE = 3
 class Reservation:
     number: int  # Older reservations have lower numbers, and are served first.
     owner: str
+    expected: int  # This is the size that the body will reach, or 0 if that is unknown.
     size: int = 0
     wanted: int = 0
+    waited_s: float = 0.0
     granted: Event = field(default_factory=Event)
 
 
 class BodyBudget:
     """Reservations grow as bodies arrive, so a client cannot take memory by merely announcing a length.
 
-    Half-read bodies could then fill the budget and wait for each other. So one body at a time is held
-    outside it, which also lets a body through that is larger than the whole budget.
+    A body of known length grows only while all of it would fit, so such bodies never wait for each other in
+    a circle. Other half-read bodies could. So one body at a time is held outside the budget, which also lets
+    a body through that is larger than the whole of it.
     """
 
     def __init__(self, limit: int, timeout_s: float) -> None:
@@ -38,11 +42,11 @@ class BodyBudget:
         self._waiting: list[Reservation] = []
         self._outside: Reservation | None = None
 
-    def open(self, owner: str) -> Reservation:
-        return Reservation(next(self._numbers), owner)
+    def open(self, owner: str, expected: int = 0) -> Reservation:
+        return Reservation(next(self._numbers), owner, expected)
 
     def resize(self, reservation: Reservation, size: int) -> None:
-        """Growing may wait, and raises Unavailable after the timeout. A size of 0 ends the reservation."""
+        """Growing may wait, and raises Unavailable once the waits add up to the timeout. Size 0 ends it."""
         if reservation is self._outside:
             if not size:
                 self._outside = None
@@ -54,27 +58,29 @@ class BodyBudget:
         self._grant()
 
     def _grow(self, reservation: Reservation, size: int) -> None:
-        reservation.wanted = size
+        reservation.wanted, began = size, monotonic()
         reservation.granted.clear()
         bisect.insort(self._waiting, reservation, key=lambda each: each.number)
         try:
             self._grant()
-            if not reservation.granted.wait(self._timeout_s) and reservation in self._waiting:
+            reservation.granted.wait(max(0.0, self._timeout_s - reservation.waited_s))
+            if reservation in self._waiting:
                 raise Unavailable(
                     f"Other requests' bodies have filled the limit of {self._limit / MIB:.4g} MiB "
                     f"(--max-buffered-mb) for {self._timeout_s:g} s."
                 )
         finally:
+            reservation.waited_s += monotonic() - began
             if reservation in self._waiting:
                 self._waiting.remove(reservation)
 
     def _grant(self) -> None:
         waiting, self._waiting = self._waiting, []
-        blocked = set()  # A later request to these owners must not overtake.
+        blocked = set()  # A new body for one of these owners must not overtake.
         for each in waiting:
-            more = each.wanted - each.size
+            more = max(each.wanted, each.expected) - each.size
             fits = self._held[each.owner] + more <= _SHARE_OF_FREE * (self._free - more)
-            if fits and each.owner not in blocked:
+            if fits and (each.size or each.owner not in blocked):
                 self._count(each, each.wanted)
             elif not self._outside:
                 self._outside = each

@@ -60,7 +60,7 @@ class HttpRequest(Head):
         if length is not None and length > limit:
             raise _too_large(limit)
         if "content-encoding" in self.headers and _is_gzip(self.headers.pop("content-encoding")):
-            buffer = _Buffer(limit, lambda size: self._reserve(owner, size))
+            buffer = _Buffer(limit, lambda size: self._reserve(owner, size, 0))
             _inflate(stream.read if stream else io.BytesIO(self._body).read, buffer, limit)
             body = buffer.finish()
             if length is not None:
@@ -71,18 +71,23 @@ class HttpRequest(Head):
         first = stream.read(min(BLOCK, limit))
         if stream.finished:
             return first
-        buffer = _Buffer(length or limit, lambda size: self._reserve(owner, size))
+        buffer = _Buffer(length or limit, lambda size: self._reserve(owner, size, length or 0))
         buffer.write(first)
         while data := stream.read(buffer.room()):
             buffer.write(data)
         return buffer.finish()
 
+    @property
+    def waited_s(self) -> float:
+        """How long the body has waited for the budget."""
+        return self._reservation.waited_s if self._reservation else 0.0
+
     def release(self) -> None:
         if self._reservation:
             self._budget.resize(self._reservation, 0)
 
-    def _reserve(self, owner: str, size: int) -> None:
-        self._reservation = self._reservation or self._budget.open(owner)
+    def _reserve(self, owner: str, size: int, expected: int) -> None:
+        self._reservation = self._reservation or self._budget.open(owner, expected)
         self._budget.resize(self._reservation, size)
 
 
