@@ -45,7 +45,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.installed
-	$(BIN)/python -m mms.common.settings_page > docs/settings.md
+	$(BIN)/python -m mms.settings.page > docs/settings.md
 
 # Resolves for every platform and supported Python. Pins that still fit are kept; UPGRADE=1 moves them all.
 lock: | $(BIN)/pip

@@ -20,7 +20,7 @@ from benchmarks.servers import SERVERS
 from benchmarks.servers.base import Server
 from benchmarks.servers.mms import Mms
 from benchmarks.workspace import WORKSPACE
-from mms.common.system import available_cpus
+from mms.system.processes import available_cpus
 
 
 def run(kind: type[Server], scenarios: Sequence[Scenario], effort: Effort, results: Results) -> None:

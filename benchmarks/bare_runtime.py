@@ -9,9 +9,9 @@ import time
 
 from benchmarks.models import saved_model
 from benchmarks.traffic import matches
+from mms.core.signature import DEFAULT_SIGNATURE
 from mms.engine.options import Options
 from mms.engine.servable import Servable
-from mms.tensors.signature import DEFAULT_SIGNATURE
 
 
 def main(name: str) -> None:

@@ -6,7 +6,7 @@ from benchmarks.models import Model
 from benchmarks.processes import free_port
 from benchmarks.servers.falcon_echo import FalconServer
 from benchmarks.traffic import call
-from mms.common.system import python_command
+from mms.system.processes import python_command
 
 
 class AwsLike(FalconServer):

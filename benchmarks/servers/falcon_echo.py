@@ -7,7 +7,7 @@ from benchmarks.models import JSON, Model
 from benchmarks.servers.base import FixedServer
 from benchmarks.traffic import Traffic
 from benchmarks.workspace import SERVED
-from mms.common.system import python_command
+from mms.system.processes import python_command
 
 
 class FalconServer(FixedServer):

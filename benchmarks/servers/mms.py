@@ -7,7 +7,7 @@ from benchmarks.models import Model
 from benchmarks.servers.base import ManagedServer
 from benchmarks.traffic import call
 from benchmarks.workspace import SERVED
-from mms.common.system import python_command
+from mms.system.processes import python_command
 
 
 class Mms(ManagedServer):

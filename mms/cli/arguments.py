@@ -5,10 +5,10 @@ import os
 from collections.abc import Mapping
 from typing import NoReturn
 
-from mms.common import settings
-from mms.common.declare import Declaration, flag_name
-from mms.common.errors import BadRequest
-from mms.common.model_settings import MODEL_SETTINGS
+from mms.core.errors import BadRequest
+from mms.settings import server
+from mms.settings.declare import Declaration, flag_name
+from mms.settings.model import MODEL_SETTINGS
 
 
 class Parser(argparse.ArgumentParser):
@@ -23,7 +23,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_settings(self) -> None:
         self.add_argument("--config", metavar="FILE", help="TOML file of settings.")
-        self.add_table("server", settings.SERVER_SETTINGS)
+        self.add_table("server", server.SERVER_SETTINGS)
         self.add_table("defaults for each model", MODEL_SETTINGS)
 
     def add_table(self, title: str, table: Mapping[str, Declaration]) -> None:
@@ -37,6 +37,6 @@ class Parser(argparse.ArgumentParser):
                 group.add_argument(flag, action=action, metavar=declaration.metavar, help=text)
 
 
-def resolve_settings(arguments: argparse.Namespace) -> settings.Settings:
+def resolve_settings(arguments: argparse.Namespace) -> server.Settings:
     config = arguments.config or os.environ.get("MMS_CONFIG")
-    return settings.resolve(vars(arguments), os.environ, config, arguments.path)
+    return server.resolve(vars(arguments), os.environ, config, arguments.path)

@@ -12,7 +12,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from mms.cli import remote
 from mms.cli.arguments import Parser
-from mms.common.errors import Error
+from mms.core.errors import Error
 
 _POLL_S = 0.25
 _OUTAGE_S = 60.0  # a server that restarts goes on with its jobs

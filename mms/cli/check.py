@@ -9,19 +9,19 @@ from pathlib import Path
 
 from mms.cli.arguments import Parser, resolve_settings
 from mms.client.client import Client
-from mms.common import attributes, logs
-from mms.common.errors import Error
-from mms.common.messages import JSON, Request
-from mms.common.paths import Paths
-from mms.common.plan import Plan
-from mms.common.registration import Registration
-from mms.common.samples import Sample, sample_request, signatures_of
-from mms.common.settings import Settings
-from mms.common.tfs_routes import Route
-from mms.supervisor import folders
+from mms.core import attributes, logs
+from mms.core.errors import Error
+from mms.core.registration import Registration
+from mms.core.samples import Sample, sample_request, signatures_of
+from mms.core.tfs_routes import Route
+from mms.ipc.messages import JSON, Request
+from mms.ipc.paths import Paths
+from mms.ipc.plan import Plan
+from mms.settings.server import Settings
+from mms.supervisor.resources import folders
 from mms.supervisor.server import supervising
 
-_LONGEST_REPLY = 200
+_MAX_REPLY = 200
 
 
 def run(argv: list[str]) -> int:
@@ -33,7 +33,9 @@ def run(argv: list[str]) -> int:
     # The state folder and the instances' ports may belong to a running server.
     settings = dataclasses.replace(resolve_settings(arguments), state_dir=None, port_range=None)
     # The report has the warnings, and a failed load is raised, so the log would only repeat them.
-    logs.configure(settings if arguments.log_level else dataclasses.replace(settings, log_level="critical"))
+    logs.configure(
+        settings.log_level if arguments.log_level else "critical", settings.log_format, settings.token
+    )
     with folders.claim(None) as paths:
         passed = asyncio.run(_check(settings, paths, arguments.path))
     print("OK" if passed else "FAILED")
@@ -116,7 +118,7 @@ class _Report:
                 return True
             _say("Problem", f"a request that fits {sample.signature} failed: {error}")
             return False
-        _say("Trial", reply[:_LONGEST_REPLY] + (" ..." if len(reply) > _LONGEST_REPLY else ""))
+        _say("Trial", reply[:_MAX_REPLY] + (" ..." if len(reply) > _MAX_REPLY else ""))
         return True
 
     def _call(self, route: Route, body: str = "") -> str:

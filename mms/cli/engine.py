@@ -9,7 +9,7 @@ import time
 from importlib.metadata import version
 
 from mms import __version__
-from mms.common.errors import Code, Error, StatusError
+from mms.core.errors import Code, Error, StatusError
 from mms.engine import config
 from mms.engine.engine import Engine
 from mms.engine.flags import Flags, parse, usage

@@ -1,6 +1,6 @@
 """Failures with an exit code of their own. Any other exits with 1."""
 
-from mms.common.errors import Error
+from mms.core.errors import Error
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 CLOSED_PIPE = 141  # and SIGPIPE

@@ -13,10 +13,10 @@ from typing import Any
 from mms.cli import output, remote
 from mms.cli.exits import NoSuchModel, WrongUsage
 from mms.cli.logs import Tail
-from mms.common.declare import flag_name
-from mms.common.errors import BadRequest, Error
-from mms.common.logs import printable
-from mms.common.model_settings import MODEL_SETTINGS
+from mms.core.errors import BadRequest, Error
+from mms.core.logs import printable
+from mms.settings.declare import flag_name
+from mms.settings.model import MODEL_SETTINGS
 
 _QUIET_S = 1.0  # a load that is quicker shows no progress
 _POLL_S = 0.25

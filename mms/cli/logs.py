@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from mms.cli import output, remote
-from mms.common import values
-from mms.common.logs import printable
+from mms.core.logs import printable
+from mms.settings import parsers
 
-_MOST_LINES = 1000  # that the server gives at once
+_MAX_LINES = 1000  # that the server gives at once
 _POLL_S = 0.25
 
 
@@ -18,7 +18,7 @@ class Tail:
     def __init__(self, server: remote.Remote, name: str | None) -> None:
         self._server, self._name, self._after = server, name, 0
 
-    def read(self, most: int = _MOST_LINES) -> list[dict[str, Any]]:
+    def read(self, most: int = _MAX_LINES) -> list[dict[str, Any]]:
         query = {"model": self._name, "after": self._after, "limit": max(most, 1)}
         reply = self._server.call("GET", "/logs", params=query)
         has_restarted = reply["next"] < self._after
@@ -28,7 +28,7 @@ class Tail:
 
 def run(argv: list[str]) -> int:
     parser = remote.Command("logs", "Print the recent log of a running server, or of one model.")
-    add, count = parser.add_argument, remote.checked(values.integer(0, _MOST_LINES))
+    add, count = parser.add_argument, remote.checked(parsers.integer(0, _MAX_LINES))
     add("name", nargs="?", type=remote.model_name, metavar="NAME")
     add("-f", "--follow", action="store_true", help="Go on printing new lines.")
     add("-n", "--lines", type=count, default=100, metavar="N", help="Recent lines to print. Default: 100.")

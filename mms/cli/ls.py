@@ -7,7 +7,7 @@ import textwrap
 from typing import Any
 
 from mms.cli import output, remote
-from mms.common.errors import Error
+from mms.core.errors import Error
 
 _WHOLE_LIST = 1_000_000  # as one page, so that loads and unloads meanwhile cannot shift the entries
 _KEYS = {"mms_instances": "instances", "mms_memory_bytes": "memoryUsage", "mms_requests_total": "requests"}

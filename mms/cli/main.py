@@ -6,7 +6,7 @@ import sys
 
 from mms import __version__
 from mms.cli import exits, output
-from mms.common.errors import Error
+from mms.core.errors import Error
 
 # Each is a module of this package with `run(argv) -> int`, imported only when chosen,
 # so that the supervisor never holds an ML framework.

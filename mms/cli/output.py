@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from mms.common.logs import printable
+from mms.core.logs import printable
 
 
 def harmless(text: str) -> str:

@@ -11,15 +11,15 @@ import requests
 
 from mms.cli import output, remote
 from mms.cli.exits import WrongUsage
-from mms.common import values
-from mms.common.errors import Error
-from mms.common.file_types import content_type_of
-from mms.common.messages import JSON
+from mms.core.errors import Error
+from mms.core.file_types import content_type_of
+from mms.ipc.messages import JSON
+from mms.settings import parsers
 
 
 def run(argv: list[str]) -> int:
     parser = remote.Command("predict", "Send one request to a model, and print its reply.")
-    add, header = parser.add_argument, remote.checked(lambda value: values.text(value).strip().encode())
+    add, header = parser.add_argument, remote.checked(lambda value: parsers.text(value).strip().encode())
     add("name", type=remote.model_name, metavar="NAME")
     add("data", nargs="?", metavar="DATA|@FILE|-", help="The body. Default: standard input.")
     add("--content-type", type=header, metavar="TYPE", help="Default: by the file's name, else by the data.")

@@ -13,9 +13,10 @@ import requests
 from mms.cli.arguments import Parser
 from mms.cli.exits import NoSuchModel, WrongUsage
 from mms.cli.exits import Unreachable as Unreachable
-from mms.common import logs, values
-from mms.common.errors import Error
-from mms.common.names import NAME
+from mms.core import logs
+from mms.core.errors import Error
+from mms.core.names import NAME
+from mms.settings import parsers
 
 T = TypeVar("T")
 
@@ -37,10 +38,10 @@ class Command(Parser):
         raise WrongUsage(self.with_hint(message))
 
     def add_version(self, text: str) -> None:
-        self.add_argument("--version", type=checked(values.version), help=text)
+        self.add_argument("--version", type=checked(parsers.version), help=text)
 
 
-def checked(parse: values.Parser[T]) -> Callable[[str], T]:
+def checked(parse: parsers.Parser[T]) -> Callable[[str], T]:
     """A parser of values as an argument's type, keeping its word on what it expected."""
 
     def convert(text: str) -> T:

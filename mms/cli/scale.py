@@ -1,7 +1,7 @@
 """`mms scale`."""
 
 from mms.cli import output, remote
-from mms.common.model_settings import MODEL_SETTINGS
+from mms.settings.model import MODEL_SETTINGS
 
 
 def run(argv: list[str]) -> int:

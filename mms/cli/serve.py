@@ -7,12 +7,13 @@ import shlex
 
 from mms.cli import demo
 from mms.cli.arguments import Parser, resolve_settings
-from mms.common import logs, system
-from mms.common.errors import Error
-from mms.common.registration import Registration
+from mms.core import logs
+from mms.core.errors import Error
+from mms.core.registration import Registration
 from mms.supervisor import server
 from mms.supervisor.host import Host
-from mms.supervisor.registry import Registry
+from mms.supervisor.models.registry import Registry
+from mms.system import processes
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def run(argv: list[str]) -> int:
         arguments.multi_model = True
     settings = resolve_settings(arguments)
     os.environ.pop("MMS_TOKEN", None)  # children, and so handlers, do not inherit it
-    logs.configure(settings)
+    logs.configure(settings.log_level, settings.log_format, settings.token)
     server.run(settings, _load_demo if arguments.demo else None)
     return 0
 
@@ -35,7 +36,7 @@ def run(argv: list[str]) -> int:
 async def _load_demo(host: Host, registry: Registry, url: str) -> str:
     log.info("building the example models")
     folder = host.paths.work / "demo"
-    code, output = await host.children.run(system.python_command(demo.__name__, folder))
+    code, output = await host.children.run(processes.python_command(demo.__name__, folder))
     if code:
         raise Error(f"the example models could not be built: {output}")
     await asyncio.gather(*(registry.load(Registration(name, str(folder / name))) for name in demo.SAMPLES))

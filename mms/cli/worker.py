@@ -6,14 +6,14 @@ import signal
 from pathlib import Path
 
 from mms.cli.arguments import Parser, resolve_settings
-from mms.common import logs
-from mms.common.names import NAME, check_name
-from mms.common.paths import Paths
-from mms.common.registration import Registration
-from mms.common.settings import Settings
-from mms.supervisor import folders
+from mms.core import logs
+from mms.core.names import NAME, check_name
+from mms.core.registration import Registration
+from mms.ipc.paths import Paths
+from mms.settings.server import Settings
+from mms.supervisor.processes.service import Service
+from mms.supervisor.resources import folders
 from mms.supervisor.server import supervising
-from mms.supervisor.service import Service
 
 
 def run(argv: list[str]) -> int:
@@ -31,7 +31,7 @@ def run(argv: list[str]) -> int:
     if not settings.job_queue or not (arguments.models or settings.store):
         parser.error("a worker needs --job-queue, and a model or --store")
     os.environ.pop("MMS_TOKEN", None)  # handlers do not inherit it
-    logs.configure(settings)
+    logs.configure(settings.log_level, settings.log_format, settings.token)
     with folders.claim(None) as paths:  # a worker keeps nothing, and the state folder may be a server's
         asyncio.run(_work(settings, paths, [_registration(each) for each in arguments.models]))
     return 0

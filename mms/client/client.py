@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from mms.client.directory import Directory, queue_full
 from mms.client.link import CHECK_CALLER_S, Abandoned, Link
 from mms.client.meter import Meter
-from mms.client.pool import Pool
-from mms.common.boards import Traffic
-from mms.common.errors import Crashed, DeadlineExceeded, Error
-from mms.common.messages import Request, Response, pack_request
-from mms.common.paths import Paths
-from mms.common.settings import Settings
-from mms.common.state import InstanceRecord, ModelRecord, State
+from mms.client.pool import ConnectionPool
+from mms.core.errors import Crashed, DeadlineExceeded, Error
+from mms.ipc.counters import InFlightCounters
+from mms.ipc.messages import Request, Response, pack_request
+from mms.ipc.paths import Paths
+from mms.ipc.state import InstanceRecord, ModelRecord, State
+from mms.settings.server import Settings
 
 _POLL_S = 0.005  # while no instance is ready
 
@@ -28,10 +28,10 @@ class Client(Directory):
 
     def __init__(self, settings: Settings, paths: Paths, link: type[Link] = Link) -> None:
         super().__init__(settings, paths)
-        self._pool = Pool(paths, link)
-        self._traffic = Traffic(paths.traffic)
+        self._pool = ConnectionPool(paths, link)
+        self._traffic = InFlightCounters(paths.traffic)
         self._traffic.claim_column()
-        self._tickets = itertools.count(os.getpid() << 30)
+        self._request_numbers = itertools.count(os.getpid() << 30)
         self._turns = itertools.count()
         self.meter = Meter(paths, lambda name: name in self.state().by_name)
 
@@ -69,15 +69,15 @@ class Client(Directory):
         repeated = False
         while True:
             if instance := self._choose(model):
-                ticket = next(self._tickets)
+                request_number = next(self._request_numbers)
                 try:
-                    return self._exchange(model, instance, ticket, request, caller_left, began)
+                    return self._exchange(model, instance, request_number, request, caller_left, began)
                 except TimeoutError:
                     break
                 except _NotDelivered:
                     pass
                 except OSError:
-                    repeated |= self._check_repeat(model, instance, ticket, repeated)
+                    repeated |= self._check_repeat(model, instance, request_number, repeated)
             self._wait_for_change(model, request.deadline, caller_left, briefly=bool(instance))
             if time.monotonic() >= request.deadline:
                 break
@@ -87,11 +87,11 @@ class Client(Directory):
         )
 
     def _check_repeat(
-        self, model: ModelRecord, instance: InstanceRecord, ticket: int, repeated: bool
+        self, model: ModelRecord, instance: InstanceRecord, request_number: int, repeated: bool
     ) -> bool:
         """Whether the request had started when its instance died. Raises Crashed if it may not run again."""
         obituary = self.ask("obituary", instance_id=instance.id)
-        started = obituary["running"] is None or ticket in obituary["running"]
+        started = obituary["running"] is None or request_number in obituary["running"]
         # Once at most, so that one bad input cannot kill every instance.
         if started and (repeated or (model.convention != "none" and not model.settings.retry)):
             raise Crashed(
@@ -115,7 +115,7 @@ class Client(Directory):
     def _choose(self, model: ModelRecord) -> InstanceRecord | None:
         """The least busy instance, with ties taken in turn."""
         ready, in_flight = model.ready, self._traffic.in_flight
-        if not ready or model.is_yielding:
+        if not ready or model.draining_for_eviction:
             return None
         chosen = ready[0]
         if len(ready) > 1:
@@ -129,7 +129,7 @@ class Client(Directory):
         self,
         model: ModelRecord,
         instance: InstanceRecord,
-        ticket: int,
+        request_number: int,
         request: Request,
         caller_left: Callable[[], bool],
         arrived: float,
@@ -140,18 +140,21 @@ class Client(Directory):
             try:
                 link = self._pool.take(instance.id)
                 link.request(
-                    pack_request(request, ticket, arrived), request.body, request.deadline, caller_left
+                    pack_request(request, request_number, arrived),
+                    request.body,
+                    request.deadline,
+                    caller_left,
                 )
             except OSError:
                 raise _NotDelivered from None
             head, body = link.reply(request.deadline, caller_left)
-            if head.get("ticket") != ticket:
+            if head.get("request_number") != request_number:
                 raise _out_of_step(model)
         except BaseException:
             self._release(instance, link, reusable=False)
             raise
         if "more" in head:
-            chunks = self._stream(model, instance, link, ticket, body, caller_left)
+            chunks = self._stream(model, instance, link, request_number, body, caller_left)
             next(chunks)  # now inside its `try`, so closing it releases the instance
             return Response(chunks, *head["reply"])
         self._traffic.add(instance.row, -1)
@@ -165,7 +168,7 @@ class Client(Directory):
         model: ModelRecord,
         instance: InstanceRecord,
         link: Link,
-        ticket: int,
+        request_number: int,
         first: bytes,
         caller_left: Callable[[], bool],
     ) -> Iterator[bytes]:
@@ -176,7 +179,7 @@ class Client(Directory):
             yield first
             while more:
                 head, chunk = link.reply(time.monotonic() + model.settings.timeout, caller_left)
-                if head.get("ticket") != ticket:
+                if head.get("request_number") != request_number:
                     raise _out_of_step(model)
                 more = "more" in head
                 if "error" in head:

@@ -2,15 +2,15 @@
 
 import contextlib
 
-from mms.common.errors import Error, Unavailable
-from mms.common.frames import Channel, Header
-from mms.common.paths import Paths
+from mms.core.errors import Error, Unavailable
+from mms.ipc.frames import Channel, Header
+from mms.ipc.paths import Paths
 
 
-def ask(paths: Paths, command: str, patience_s: float | None = None, /, **arguments: object) -> Header:
+def ask(paths: Paths, command: str, timeout_s: float | None = None, /, **arguments: object) -> Header:
     """Blocks until the supervisor has done it, and raises the Error that it reports, or TimeoutError."""
     try:
-        with contextlib.closing(Channel.connect(paths.control, patience_s)) as channel:
+        with contextlib.closing(Channel.connect(paths.control, timeout_s)) as channel:
             channel.send({"command": command, **arguments})
             answer, _ = channel.receive()
     except TimeoutError:

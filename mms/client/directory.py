@@ -9,15 +9,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from mms.client import control, versions
-from mms.common import attributes
-from mms.common.errors import BadRequest, DeadlineExceeded, NotFound, Unavailable
-from mms.common.frames import Header
-from mms.common.messages import Request
-from mms.common.names import NAME
-from mms.common.paths import Paths
-from mms.common.settings import Settings
-from mms.common.state import ModelRecord, ModelStatus, State, StateReader, WhilePending
-from mms.common.tfs_routes import Route
+from mms.core import attributes
+from mms.core.errors import BadRequest, DeadlineExceeded, NotFound, Unavailable
+from mms.core.names import NAME
+from mms.core.tfs_routes import Route
+from mms.ipc.frames import Header
+from mms.ipc.messages import Request
+from mms.ipc.paths import Paths
+from mms.ipc.state import ModelRecord, ModelStatus, State, StateReader, WhilePending
+from mms.settings.server import Settings
 
 
 class Directory:

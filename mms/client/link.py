@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-from mms.common.errors import Error
-from mms.common.frames import Channel, Header
+from mms.core.errors import Error
+from mms.ipc.frames import Channel, Header
 
 CHECK_CALLER_S = 1.0
 

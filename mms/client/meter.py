@@ -2,25 +2,25 @@
 
 from collections.abc import Callable
 
-from mms.common import ledger
-from mms.common.names import UNKNOWN
-from mms.common.paths import Paths
+from mms.core.names import UNKNOWN
+from mms.ipc import metric_files
+from mms.ipc.paths import Paths
 
 _FILE_BYTES = 256 * 1024  # some 600 series
 
 
 class Meter:
     def __init__(self, paths: Paths, is_known: Callable[[str], bool]) -> None:
-        self._ledger = ledger.Ledger(paths.run, _FILE_BYTES)
+        self._ledger = metric_files.MetricFiles(paths.run, _FILE_BYTES)
         self._is_known = is_known
-        self._series: dict[tuple[str, int], ledger.Histogram] = {}
+        self._series: dict[tuple[str, int], metric_files.Histogram] = {}
 
     def note(self, name: str, status: int, seconds: float) -> None:
         if not (series := self._series.get((name, status))):
             key = (name if self._is_known(name) else UNKNOWN, status)  # or callers could grow the label set
             if not (series := self._series.get(key)):
                 series = self._ledger.histogram(
-                    "mms_request_seconds", ledger.SECONDS, model=key[0], status=str(status)
+                    "mms_request_seconds", metric_files.SECONDS, model=key[0], status=str(status)
                 )
                 self._series[key] = series
         series.observe(seconds)

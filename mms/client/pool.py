@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 from mms.client.link import Link
-from mms.common.paths import Paths
+from mms.ipc.paths import Paths
 
-_MOST_IDLE = 1024
+_MAX_IDLE = 1024
 _CONNECT_S = 1.0
 
 
-class Pool:
+class ConnectionPool:
     def __init__(self, paths: Paths, link: type[Link]) -> None:
         self._paths, self._link = paths, link
         self._idle: dict[int, list[Link]] = {}
@@ -25,7 +25,7 @@ class Pool:
 
     def give_back(self, instance_id: int, link: Link) -> None:
         idle = self._idle.get(instance_id)
-        if idle is None or (idle and self._count >= _MOST_IDLE):
+        if idle is None or (idle and self._count >= _MAX_IDLE):
             link.close()
         else:
             idle.append(link)

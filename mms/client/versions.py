@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from mms.common.state import ModelRecord, ModelStatus
+from mms.ipc.state import ModelRecord, ModelStatus
 
 # A load, and the version within it if one has to be named: a SavedModel can hold several.
 Target = tuple[ModelRecord, str | None]

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from mms.common.errors import Code, StatusError
+from mms.core.errors import Code, StatusError
+from mms.core.signature import Tensor
 from mms.engine import tensor_proto
 from mms.engine.protos import tensor_pb2, types_pb2
-from mms.tensors.signature import Tensor
 
 
 class Buffer(ctypes.Structure):

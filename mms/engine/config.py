@@ -7,7 +7,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, wrappers_pb2
 
-from mms.common.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import Code, InvalidArgument, StatusError
 from mms.engine.flags import Flags
 from mms.engine.options import ModelConfig, Options, model_configs
 from mms.engine.protos import model_server_config_pb2

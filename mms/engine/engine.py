@@ -2,7 +2,7 @@
 
 import importlib
 
-from mms.common.errors import InvalidArgument
+from mms.core.errors import InvalidArgument
 from mms.engine import capi, examples, inference
 from mms.engine.manager import Manager
 from mms.engine.protos import (

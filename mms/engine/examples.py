@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mms.common.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import Code, InvalidArgument, StatusError
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensor
 from mms.engine.inference import describe
 from mms.engine.protos import classification_pb2, inference_pb2, input_pb2, model_pb2, regression_pb2
 from mms.engine.servable import Servable
-from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensor
 
 CLASSIFY = "tensorflow/serving/classify"
 REGRESS = "tensorflow/serving/regress"

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar
 
-from mms.common.errors import InvalidArgument
+from mms.core.errors import InvalidArgument
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 import orjson
 
-from mms.common.errors import Code, Error, StatusError
-from mms.common.tfs_routes import Route, parse_route
+from mms.core.errors import Code, Error, StatusError
+from mms.core.tfs_routes import Route, parse_route
 from mms.engine.http_wire import Reply, Request, read_request, render_reply
 from mms.engine.request_metrics import RequestMetrics
 

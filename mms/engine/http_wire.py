@@ -7,7 +7,7 @@ import zlib
 from dataclasses import dataclass
 from http.client import responses
 
-from mms.common.errors import BadRequest, Error
+from mms.core.errors import BadRequest, Error
 
 _MAX_LINE_BYTES = 16 * 1024
 _MAX_HEADERS = 100

@@ -1,10 +1,10 @@
 """Predict and metadata, from request message to response message."""
 
-from mms.common.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import Code, InvalidArgument, StatusError
+from mms.core.signature import DEFAULT_SIGNATURE
 from mms.engine import tensor_proto
 from mms.engine.protos import get_model_metadata_pb2, model_pb2, predict_pb2
 from mms.engine.servable import Servable
-from mms.tensors.signature import DEFAULT_SIGNATURE
 
 METADATA_FIELD = "signature_def"
 

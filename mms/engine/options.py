@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from mms.common.errors import InvalidArgument
+from mms.core.errors import InvalidArgument
 from mms.engine.protos import model_server_config_pb2
 from mms.tensors.batching import BatchPolicy
 

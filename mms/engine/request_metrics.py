@@ -5,7 +5,7 @@ import itertools
 import threading
 from collections import Counter, defaultdict
 
-from mms.common.errors import Code
+from mms.core.errors import Code
 
 _COUNT = ":tensorflow:serving:request_count"
 _LATENCY = ":tensorflow:serving:request_latency"

@@ -6,11 +6,11 @@ from typing import Any
 import orjson
 from google.protobuf import json_format
 
-from mms.common.tfs_routes import Route
+from mms.core.signature import Signature
+from mms.core.tfs_routes import Route
 from mms.engine import protos, rest_examples
 from mms.engine.engine import Engine
 from mms.tensors.json_predict import Runner, serve_predict
-from mms.tensors.signature import Signature
 
 
 class RestApi:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from mms.common.errors import InvalidArgument
-from mms.common.tfs_routes import Route
+from mms.core.errors import InvalidArgument
+from mms.core.tfs_routes import Route
 from mms.tensors.json_decoding import is_base64, to_bytes, to_tensor
 from mms.tensors.json_encoding import to_writable
 from mms.tensors.json_parsing import parse, preview

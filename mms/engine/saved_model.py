@@ -10,7 +10,7 @@ from pathlib import Path
 
 from google.protobuf import message, text_format
 
-from mms.common.errors import Code, StatusError
+from mms.core.errors import Code, StatusError
 from mms.engine import capi
 from mms.engine.protos import get_model_metadata_pb2, meta_graph_pb2, saved_model_pb2
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from mms.common.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import Code, InvalidArgument, StatusError
+from mms.core.signature import Signature, Tensors, TensorSpec
 from mms.engine import saved_model
 from mms.engine.options import Options
 from mms.engine.protos import meta_graph_pb2
 from mms.engine.session import Call, Session
 from mms.engine.tensor_proto import to_array, type_name
 from mms.tensors.batching import Batcher
-from mms.tensors.signature import Signature, Tensors, TensorSpec
 
 Runner = Callable[[Tensors, float | None], Tensors]
 

@@ -8,13 +8,13 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mms.common import system
-from mms.common.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import Code, InvalidArgument, StatusError
+from mms.core.signature import Tensor, Tensors
 from mms.engine import capi
 from mms.engine.options import Options
 from mms.engine.protos import config_pb2
 from mms.engine.tensor_proto import SUPPORTED, numpy_type, type_name, value_type
-from mms.tensors.signature import Tensor, Tensors
+from mms.system import processes
 
 _CALLING_THREAD = -1
 _KEPT_BYTES = 4096
@@ -25,11 +25,11 @@ class Session:
 
     def __init__(self, path: str, options: Options, *, small: bool) -> None:
         tf = capi.library()
-        threads = options.inter_op_threads or (_CALLING_THREAD if small else system.threads_under_quota())
+        threads = options.inter_op_threads or (_CALLING_THREAD if small else processes.threads_under_quota())
         # TensorFlow cannot time out a graph that runs on the calling thread.
         self.interruptible = threads >= 0
         config = config_pb2.ConfigProto(
-            intra_op_parallelism_threads=options.intra_op_threads or system.threads_under_quota(),
+            intra_op_parallelism_threads=options.intra_op_threads or processes.threads_under_quota(),
             inter_op_parallelism_threads=threads,
             allow_soft_placement=True,
             gpu_options={

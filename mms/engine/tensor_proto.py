@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mms.common.errors import InvalidArgument
+from mms.core.errors import InvalidArgument
+from mms.core.signature import Tensor
 from mms.engine.protos import tensor_pb2, types_pb2
-from mms.tensors.signature import Tensor
 
 # For each of TensorFlow's types: NumPy's type, the typed field, and what that field holds if not the values.
 _TYPES: dict[int, tuple[Any, str, Any]] = {

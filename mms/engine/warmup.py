@@ -7,7 +7,7 @@ from pathlib import Path
 import google_crc32c
 from google.protobuf.message import DecodeError
 
-from mms.common.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import Code, InvalidArgument, StatusError
 from mms.engine import examples, inference
 from mms.engine.options import Options
 from mms.engine.protos import prediction_log_pb2

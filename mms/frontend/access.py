@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 import falcon
 
-from mms.common.errors import Forbidden
-from mms.common.settings import Settings
+from mms.core.errors import Forbidden
 from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
+from mms.settings.server import Settings
 
 
 class Access:

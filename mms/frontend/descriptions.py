@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from mms.common import nvml, processes, values
-from mms.common.logs import redact
-from mms.common.state import InstanceRecord, ModelRecord, ModelStatus
+from mms.core.logs import redact
 from mms.frontend.fields import take
+from mms.ipc.state import InstanceRecord, ModelRecord, ModelStatus
+from mms.settings import parsers
+from mms.system import nvml, usage
 
 T = TypeVar("T")
 
@@ -16,8 +17,8 @@ def page(
     entries: Sequence[T], fields: dict[str, Any], default_limit: int
 ) -> tuple[Sequence[T], dict[str, str]]:
     """The entries that `limit` and `next_page_token` ask for, and the key that leads to the rest."""
-    start = take(fields, "next_page_token", values.integer(0), 0)
-    end = start + take(fields, "limit", values.integer(1), default_limit)
+    start = take(fields, "next_page_token", parsers.integer(0), 0)
+    end = start + take(fields, "limit", parsers.integer(1), default_limit)
     return entries[start:end], {"nextPageToken": str(end)} if end < len(entries) else {}
 
 
@@ -77,6 +78,6 @@ def _worker(instance: InstanceRecord) -> dict[str, Any]:
         "restPort": instance.rest_port,
         "grpcPort": instance.grpc_port,
         "gpu": instance.gpu,
-        "gpuMemoryUsage": nvml.memory_of(processes.family(pid)) if pid and instance.gpu is not None else None,
-        "memoryUsage": processes.memory_bytes(pid, "pss") if pid else 0,
+        "gpuMemoryUsage": nvml.memory_of(usage.family(pid)) if pid and instance.gpu is not None else None,
+        "memoryUsage": usage.memory_bytes(pid, "pss") if pid else 0,
     }

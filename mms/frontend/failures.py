@@ -8,16 +8,16 @@ from typing import Any
 import falcon
 import orjson
 
-from mms.common.errors import Error
-from mms.common.messages import JSON, Response
+from mms.core.errors import Error
 from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
+from mms.ipc.messages import JSON, Response
 
 log = logging.getLogger(__name__)
 
 # Clients of multi-model-server and DJL read an error from other keys.
 _OTHER_SERVERS_ROUTES = re.compile(r"/(predictions|workflows|models)(?!.*/invoke$).*")
-_MOST_LINES_PER_S = 20  # overload must not also flood the log
+_MAX_LINES_PER_S = 20  # overload must not also flood the log
 
 _lines = [0, 0]  # a second, and the lines in it
 
@@ -56,4 +56,4 @@ def handle(req: falcon.Request, resp: falcon.Response, cause: Exception, params:
 def _may_log() -> bool:
     second = int(time.monotonic())
     _lines[:] = second, _lines[1] + 1 if second == _lines[0] else 1
-    return _lines[1] <= _MOST_LINES_PER_S
+    return _lines[1] <= _MAX_LINES_PER_S

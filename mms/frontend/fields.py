@@ -6,11 +6,11 @@ from urllib.parse import parse_qsl
 import falcon
 import orjson
 
-from mms.common.errors import BadRequest
-from mms.common.settings import MIB
-from mms.common.values import Parser
+from mms.core.errors import BadRequest
+from mms.core.units import MIB
 from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
+from mms.settings.parsers import Parser
 
 _LARGEST_BODY = MIB
 _FORM = "application/x-www-form-urlencoded"

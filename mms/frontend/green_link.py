@@ -10,7 +10,7 @@ import gevent
 from gevent import getcurrent
 
 from mms.client.link import CHECK_CALLER_S, Abandoned, Link
-from mms.common.frames import FrameError, Header
+from mms.ipc.frames import FrameError, Header
 
 _TICK_S = 0.05  # how late a deadline can be
 _READ, _WRITE = 1, 2

@@ -6,34 +6,34 @@ from typing import NamedTuple, TypeAlias
 from falcon.routing import CompiledRouter
 from falcon.uri import parse_query_string
 
-from mms.common.errors import BadRequest, Error, NotFound
-from mms.common.messages import JSON, Request, Response
-from mms.common.settings import MIB
-from mms.common.tfs_routes import Route, parse_route
+from mms.core.errors import BadRequest, Error, NotFound
+from mms.core.tfs_routes import Route, parse_route
+from mms.core.units import MIB
 from mms.frontend import failures
-from mms.frontend.gateway import Gateway
 from mms.frontend.http.request import HttpRequest
+from mms.frontend.route_context import RouteContext
+from mms.ipc.messages import JSON, Request, Response
 
 # A model's name, its version if the request names one, and the TF Serving route if it is one of those.
 Destination: TypeAlias = tuple[str, str | None, str]
 Fields: TypeAlias = dict[str, str]
 
 
-def _named_in_path(gateway: Gateway, request: HttpRequest, fields: Fields) -> Destination:
+def _named_in_path(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
     return fields["name"], fields.get("version"), ""
 
 
-def _only_model(gateway: Gateway, request: HttpRequest, fields: Fields) -> Destination:
+def _only_model(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
     if request.method == "GET":  # Only a predictor describes itself.
-        models = gateway.client.state().models.values()
+        models = context.client.state().models.values()
         if [each.convention for each in models] != ["cortex"]:
             raise NotFound("Not Found")
-    return gateway.client.only_model(), None, ""
+    return context.client.only_model(), None, ""
 
 
-def _named_in_query(gateway: Gateway, request: HttpRequest, fields: Fields) -> Destination:
-    if not gateway.settings.multi_model:
-        return _only_model(gateway, request, fields)
+def _named_in_query(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
+    if not context.settings.multi_model:
+        return _only_model(context, request, fields)
     query = parse_query_string(request.query, keep_blank=True)
     last = {key: value if isinstance(value, str) else value[-1] for key, value in query.items()}
     if not last.get("model_name"):
@@ -41,19 +41,19 @@ def _named_in_query(gateway: Gateway, request: HttpRequest, fields: Fields) -> D
     return last["model_name"], last.get("model_version"), ""
 
 
-def _named_in_header(gateway: Gateway, request: HttpRequest, fields: Fields) -> Destination:
+def _named_in_header(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
     """The path is that of SageMaker's own API, so that client code can be tried against a local server."""
-    if not gateway.settings.multi_model:
-        return _only_model(gateway, request, fields)
+    if not context.settings.multi_model:
+        return _only_model(context, request, fields)
     if not (target := request.headers.get("x-amzn-sagemaker-target-model")):
         raise BadRequest("Invocation request does not contain model name. Set TargetModel.")
-    return target if target in gateway.client.state().by_name else target.removesuffix(".tar.gz"), None, ""
+    return target if target in context.client.state().by_name else target.removesuffix(".tar.gz"), None, ""
 
 
-def _tf_serving(gateway: Gateway, request: HttpRequest, fields: Fields) -> Destination:
+def _tf_serving(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
     route = parse_route(request.method, request.target)
     try:
-        version, inner = gateway.client.split_route(route)
+        version, inner = context.client.split_route(route)
     except NotFound:
         raise _servable_not_found(route) from None
     return route.name, version, inner.path
@@ -71,7 +71,7 @@ def _servable_not_found(route: Route) -> NotFound:
 class InferenceRoute(NamedTuple):
     path: str  # This is a template in falcon's syntax.
     methods: tuple[str, ...]  # With none, `destination` judges the method.
-    destination: Callable[[Gateway, HttpRequest, Fields], Destination]
+    destination: Callable[[RouteContext, HttpRequest, Fields], Destination]
 
 
 # `curl -T` sends PUT, and a predictor describes itself on GET.
@@ -89,9 +89,9 @@ ROUTES = (
 
 
 class Inference:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway, self._client = gateway, gateway.client
-        self._body_limit = int(gateway.settings.max_body_mb * MIB)
+    def __init__(self, context: RouteContext) -> None:
+        self._context, self._client = context, context.client
+        self._body_limit = int(context.settings.max_body_mb * MIB)
         self._router = CompiledRouter()
         for route in ROUTES:
             self._router.add_route(route.path, route)
@@ -103,7 +103,7 @@ class Inference:
         route: InferenceRoute = found[0]  # type: ignore[assignment]
         if request.method not in route.methods and route.methods:
             return _answer_other_method(request, route.methods)
-        name, version, tfs_path = route.destination(self._gateway, request, found[2])
+        name, version, tfs_path = route.destination(self._context, request, found[2])
         try:
             body = request.read_body(self._body_limit, name)
         except Error as error:

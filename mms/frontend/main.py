@@ -7,11 +7,12 @@ from typing import Any
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 
-from mms.common import service, system
-from mms.common.paths import Paths
-from mms.common.settings import Settings
 from mms.frontend import worker
 from mms.frontend.app import Application
+from mms.ipc import helper_process
+from mms.ipc.paths import Paths
+from mms.settings.server import Settings
+from mms.system import processes
 
 _IN_MEMORY = "/dev/shm"
 
@@ -31,7 +32,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
         super().__init__()
 
     def load_config(self) -> None:
-        workers = self._settings.http_workers or min(max(system.available_cpus() // 2, 1), 8)
+        workers = self._settings.http_workers or min(max(processes.available_cpus() // 2, 1), 8)
         options = {
             **worker.options(workers, self._settings),
             "bind": f"fd://{self._listener}",
@@ -40,7 +41,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             "control_socket_disable": True,
             "logger_class": _Logger,
             "loglevel": "debug" if self._settings.log_level == "debug" else "warning",
-            "post_worker_init": lambda _: system.set_process_name("mms-http"),
+            "post_worker_init": lambda _: processes.set_process_name("mms-http"),
         }
         for name, value in options.items():
             self.cfg.set(name, value)
@@ -50,4 +51,4 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
 
 
 if __name__ == "__main__":
-    _Gunicorn(*service.begin("mms-gunicorn"), listener=int(sys.argv[2])).run()
+    _Gunicorn(*helper_process.begin("mms-gunicorn"), listener=int(sys.argv[2])).run()

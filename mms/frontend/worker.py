@@ -16,12 +16,13 @@ import gevent
 from gevent.socket import wait_read
 from gunicorn.workers.ggevent import GeventWorker
 
-from mms.common import system
-from mms.common.settings import MIB, Settings
+from mms.core.units import MIB
 from mms.frontend.greenlet_pool import GreenletPool
 from mms.frontend.http.budget import BodyBudget
 from mms.frontend.http.channel import Channel
 from mms.frontend.http.connection import Connection
+from mms.settings.server import Settings
+from mms.system import processes
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
     seat: int  # this worker's place in `loads`
 
     def run(self) -> None:
-        system.die_with_parent(self.ppid, signal.SIGTERM)
+        processes.die_with_parent(self.ppid, signal.SIGTERM)
         # The sockets are without gevent's wrappers, because the worker and its channels do the waiting.
         self._listener = socket(fileno=self.sockets.pop().detach())
         self._listener.setblocking(False)

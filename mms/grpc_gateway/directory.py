@@ -9,7 +9,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 
 from mms.client.client import Client
-from mms.common.state import ModelRecord, State
+from mms.ipc.state import ModelRecord, State
 
 MODEL_KEY = "mms-model"
 

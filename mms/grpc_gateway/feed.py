@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import grpc
 
-from mms.common.frames import Channel
-from mms.common.paths import Paths
+from mms.ipc.frames import Channel
+from mms.ipc.paths import Paths
 
 _LOOK_S = 0.5
 _numbers = itertools.count()

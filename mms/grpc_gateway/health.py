@@ -8,10 +8,10 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from mms.client.client import Client
-from mms.common.errors import NotFound
-from mms.common.state import ModelStatus
+from mms.core.errors import NotFound
 from mms.grpc_gateway import tf_serving
 from mms.grpc_gateway.directory import Directory
+from mms.ipc.state import ModelStatus
 
 SERVICE = "grpc.health.v1.Health"
 

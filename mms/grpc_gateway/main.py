@@ -9,18 +9,20 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from mms.client.client import Client
-from mms.common import service, system
-from mms.common.paths import Paths
-from mms.common.settings import MIB, Settings
+from mms.core.units import MIB
 from mms.grpc_gateway import reflection, tf_serving
 from mms.grpc_gateway.directory import Directory
 from mms.grpc_gateway.health import Health
 from mms.grpc_gateway.relay import Relay
 from mms.grpc_gateway.user_services import UserServices
+from mms.ipc import helper_process
+from mms.ipc.paths import Paths
+from mms.settings.server import Settings
+from mms.system import processes
 
 log = logging.getLogger("mms.grpc_gateway")
 
-_MOST_CALLS = 1024  # each has a thread, so that none waits outside its model's queue
+_MAX_CALLS = 1024  # each has a thread, so that none waits outside its model's queue
 _MAX_MESSAGE_BYTES = 2**31 - 1
 _GRACE_S = 60.0  # the supervisor's patience ends first
 _CANNOT_START = 3
@@ -32,7 +34,7 @@ def serve(settings: Settings, paths: Paths) -> None:
     client, stopping = Client(settings, paths), threading.Event()
     directory, relay = Directory(client), Relay(client, settings)
     server = grpc.server(
-        ThreadPoolExecutor(_MOST_CALLS, "call"),
+        ThreadPoolExecutor(_MAX_CALLS, "call"),
         handlers=[
             *tf_serving.handlers(client, relay),
             *reflection.handlers(directory),
@@ -43,7 +45,7 @@ def serve(settings: Settings, paths: Paths) -> None:
             ("grpc.so_reuseport", 0),  # or two servers would silently share the port's traffic
             ("grpc.max_receive_message_length", min(int(settings.max_body_mb * MIB), _MAX_MESSAGE_BYTES)),
         ],
-        maximum_concurrent_rpcs=_MOST_CALLS,
+        maximum_concurrent_rpcs=_MAX_CALLS,
     )
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     try:
@@ -60,5 +62,5 @@ def serve(settings: Settings, paths: Paths) -> None:
 
 
 if __name__ == "__main__":
-    serve(*service.begin("mms-grpc"))
-    system.exit_now(0)  # without waiting for the threads of calls that were cancelled
+    serve(*helper_process.begin("mms-grpc"))
+    processes.exit_now(0)  # without waiting for the threads of calls that were cancelled

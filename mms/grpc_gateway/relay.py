@@ -7,12 +7,12 @@ from typing import NoReturn
 
 import grpc
 
-from mms.client import grpc_calls
 from mms.client.client import Client
-from mms.common.errors import Code, Error, StatusError
-from mms.common.messages import Request
-from mms.common.settings import Settings
-from mms.common.state import ModelRecord
+from mms.core.errors import Code, Error, StatusError
+from mms.ipc import grpc_calls
+from mms.ipc.messages import Request
+from mms.ipc.state import ModelRecord
+from mms.settings.server import Settings
 
 _MAX_ERROR_BYTES = 1024  # clients refuse large trailers, and would lose the status with them
 

@@ -8,13 +8,13 @@ from google.protobuf.message import DecodeError
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from mms.client.client import Client
-from mms.common.errors import Code, Forbidden, InvalidArgument, NotFound, StatusError
-from mms.common.messages import GRPC, Request
-from mms.common.names import NAME
-from mms.common.state import ModelStatus
-from mms.common.tfs_routes import Route
+from mms.core.errors import Code, Forbidden, InvalidArgument, NotFound, StatusError
+from mms.core.names import NAME
+from mms.core.tfs_routes import Route
 from mms.engine import protos
 from mms.grpc_gateway.relay import Relay, reporting_errors
+from mms.ipc.messages import GRPC, Request
+from mms.ipc.state import ModelStatus
 
 SERVICES = {
     "tensorflow.serving.PredictionService": (

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import grpc
 
-from mms.client import grpc_calls
-from mms.common.errors import Code, Error, InvalidArgument, NotFound, StatusError
-from mms.common.messages import GRPC, Request
-from mms.common.paths import Paths
-from mms.common.settings import Settings
+from mms.core.errors import Code, Error, InvalidArgument, NotFound, StatusError
 from mms.grpc_gateway.directory import MODEL_KEY, Directory, chosen_model
 from mms.grpc_gateway.feed import Feed
 from mms.grpc_gateway.relay import Relay, deadline_of, reporting_errors
+from mms.ipc import grpc_calls
+from mms.ipc.messages import GRPC, Request
+from mms.ipc.paths import Paths
+from mms.settings.server import Settings
 
 
 class UserServices(grpc.GenericRpcHandler):

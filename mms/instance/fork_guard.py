@@ -6,7 +6,7 @@ id is compared, because a fork in native code runs none of Python's hooks.
 
 import os
 
-from mms.common import system
+from mms.system import processes
 
 _instance_pid = os.getpid()
 
@@ -19,4 +19,4 @@ def mark_instance() -> None:
 
 def exit_if_forked(code: int = 0) -> None:
     if os.getpid() != _instance_pid:
-        system.exit_now(code)
+        processes.exit_now(code)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from mms.common.frames import Channel
+from mms.ipc.frames import Channel
 
 
 def serve(requests: socket.socket, live: Callable[[Channel], NoReturn]) -> None:

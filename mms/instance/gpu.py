@@ -5,8 +5,8 @@ import sys
 import threading
 from pathlib import Path
 
-from mms.common.errors import Error
-from mms.common.plan import Assignment, Device
+from mms.core.errors import Error
+from mms.ipc.plan import Device, InstanceSpec
 
 _OUT_OF_MEMORY = (
     "CUDA out of memory",  # PyTorch's allocator
@@ -23,7 +23,7 @@ _OUT_OF_MEMORY = (
 _given_up = threading.Event()
 
 
-def give_up(device: Device, reason: str) -> None:
+def fall_back_to_cpu(device: Device, reason: str) -> None:
     """Raises Error if the model asked for the GPU. Does nothing if it was given none."""
     if device.gpu is None:
         return
@@ -34,16 +34,16 @@ def give_up(device: Device, reason: str) -> None:
         print(f"Running on the CPU, and not on GPU {device.gpu}: {reason}", file=sys.stderr)
 
 
-def confirm(assignment: Assignment) -> bool:
+def confirm(spec: InstanceSpec) -> bool:
     """Whether the loaded model has a GPU. Runtimes have checked for themselves; this checks a handler."""
-    device = assignment.device
+    device = spec.device
     if device.gpu is None:
         return False
-    if assignment.plan.runtime == "none":
+    if spec.plan.runtime == "none":
         # Starting CUDA costs time and memory, so only a model that asked for it pays.
         reason = _torch_problem() or (_cuda_problem() if device.required else None)
         if reason:
-            give_up(device, reason)
+            fall_back_to_cpu(device, reason)
     return not _given_up.is_set()
 
 

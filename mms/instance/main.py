@@ -1,4 +1,4 @@
-"""The life of an instance: take an assignment, load it, report, serve, exit."""
+"""The life of an instance: take an spec, load it, report, serve, exit."""
 
 import contextlib
 import errno
@@ -13,16 +13,16 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn, TypeAlias
 
-from mms.common import system
-from mms.common.boards import Activity, heartbeat_s
-from mms.common.errors import Code, Error, Exhausted, PortTaken, StatusError
-from mms.common.frames import Channel, FrameError
-from mms.common.plan import Assignment, Plan
-from mms.instance import fork_guard, forking, gpu, imports, measures, user_code
+from mms.core.errors import Code, Error, Exhausted, PortTaken, StatusError
+from mms.instance import fork_guard, forking, gpu, imports, metrics, user_code
 from mms.instance.conventions import CONVENTIONS, BatchHandler, open_handler, run_one
 from mms.instance.dispatcher import Dispatcher
 from mms.instance.runtimes import RUNTIMES, open_runtime
 from mms.instance.warm_up import warm_up
+from mms.ipc.counters import RunningRequests, heartbeat_s
+from mms.ipc.frames import Channel, FrameError
+from mms.ipc.plan import InstanceSpec, Plan
+from mms.system import processes
 from mms.tensors.runtime import Runtime
 
 Loaded: TypeAlias = tuple[Runtime, BatchHandler]
@@ -32,7 +32,7 @@ def run(supervisor: int, control: Channel, loaded: Loaded | None = None) -> NoRe
     """`loaded` is what a parent has loaded already, for `preload_model`."""
     code = 1
     try:
-        system.die_with_parent(supervisor)
+        processes.die_with_parent(supervisor)
         faulthandler.enable()
         control.socket.set_inheritable(False)
         _live(supervisor, control, pickle.loads(control.receive()[1]), loaded)
@@ -43,23 +43,23 @@ def run(supervisor: int, control: Channel, loaded: Loaded | None = None) -> NoRe
     except BaseException:
         traceback.print_exc()
     finally:
-        system.exit_now(code)
+        processes.exit_now(code)
 
 
-def _live(supervisor: int, control: Channel, assignment: Assignment, loaded: Loaded | None) -> None:
-    plan = assignment.plan
-    system.set_process_name(f"mms:{plan.name}")
+def _live(supervisor: int, control: Channel, spec: InstanceSpec, loaded: Loaded | None) -> None:
+    plan = spec.plan
+    processes.set_process_name(f"mms:{plan.name}")
     fork_guard.mark_instance()
-    measures.open_in(assignment.paths.instance(assignment.id))
+    metrics.open_in(spec.paths.instance(spec.id))
     try:
-        runtime, handler = loaded = loaded or _load(assignment)
+        runtime, handler = loaded = loaded or _load(spec)
         fork_guard.exit_if_forked()
-        if not assignment.is_parent:
-            uses_gpu = gpu.confirm(assignment)
+        if not spec.is_parent:
+            uses_gpu = gpu.confirm(spec)
             warm_up(plan, lambda request: run_one(handler, request))
             fork_guard.exit_if_forked()
-            activity = Activity(assignment.paths.activity(assignment.id), plan.slots)
-            dispatcher = Dispatcher(assignment, runtime, handler, activity)
+            activity = RunningRequests(spec.paths.activity(spec.id), plan.slots)
+            dispatcher = Dispatcher(spec, runtime, handler, activity)
     except Exception as cause:
         fork_guard.exit_if_forked(1)
         error = _explain(cause)
@@ -67,7 +67,7 @@ def _live(supervisor: int, control: Channel, assignment: Assignment, loaded: Loa
             {"error": error.message, "status": error.status, "port_taken": isinstance(error, PortTaken)}
         )
         return
-    if assignment.is_parent:
+    if spec.is_parent:
         control.send({"can_fork": len(os.listdir("/proc/self/task")) == 1})
         forking.serve(control.socket, lambda channel: run(supervisor, channel, loaded))
         return
@@ -85,13 +85,13 @@ def _live(supervisor: int, control: Channel, assignment: Assignment, loaded: Loa
     here()
 
 
-def _load(assignment: Assignment) -> Loaded:
-    plan = assignment.plan
-    os.environ.update(plan.environment | assignment.device.environment)
+def _load(spec: InstanceSpec) -> Loaded:
+    plan = spec.plan
+    os.environ.update(plan.environment | spec.device.environment)
     if plan.import_path:
         _enter_model(plan)
-    runtime = open_runtime(assignment)
-    return runtime, open_handler(assignment, runtime)
+    runtime = open_runtime(spec)
+    return runtime, open_handler(spec, runtime)
 
 
 def _enter_model(plan: Plan) -> None:
@@ -119,7 +119,9 @@ def _explain(cause: Exception) -> Error:
     return Error(user_code.describe_failure(cause))
 
 
-def _mind_supervisor(control: Channel, activity: Activity, dispatcher: Dispatcher, runtime: Runtime) -> None:
+def _mind_supervisor(
+    control: Channel, activity: RunningRequests, dispatcher: Dispatcher, runtime: Runtime
+) -> None:
     """Show signs of life until the supervisor hangs up, which is its way to say stop."""
     with contextlib.suppress(ConnectionError):
         while True:
@@ -130,7 +132,7 @@ def _mind_supervisor(control: Channel, activity: Activity, dispatcher: Dispatche
         dispatcher.finish()
         runtime.close()
     finally:
-        system.exit_now(0)
+        processes.exit_now(0)
 
 
 if __name__ == "__main__":

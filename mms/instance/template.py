@@ -7,15 +7,15 @@ import importlib
 import socket
 import sys
 
-from mms.common import system
 from mms.instance import forking
 from mms.instance import main as instance
 from mms.instance.runtimes import RUNTIMES
+from mms.system import processes
 
 
 def main(kind: str, supervisor: int, requests: socket.socket) -> None:
-    system.die_with_parent(supervisor)
-    system.set_process_name("mms-template")
+    processes.die_with_parent(supervisor)
+    processes.set_process_name("mms-template")
     if kind in RUNTIMES:
         importlib.import_module(RUNTIMES[kind]).preload()
     requests.sendall(b"r")

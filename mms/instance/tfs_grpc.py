@@ -7,11 +7,11 @@ import orjson
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
-from mms.client import grpc_calls
-from mms.common.errors import InvalidArgument, StatusError
-from mms.common.messages import Request, Response
-from mms.common.tfs_routes import Route, parse_route
+from mms.core.errors import InvalidArgument, StatusError
+from mms.core.tfs_routes import Route, parse_route
 from mms.engine import protos
+from mms.ipc import grpc_calls
+from mms.ipc.messages import Request, Response
 from mms.tensors.runtime import Runtime
 
 _REQUESTS = {

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mms.common.errors import Error, Exhausted
-from mms.common.logs import REQUEST_MARK
+from mms.core.errors import Error, Exhausted
+from mms.core.logs import REQUEST_MARK
 from mms.instance import gpu
 from mms.instance.fork_guard import exit_if_forked
 from mms.service import PredictionException

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from mms.common.errors import BadRequest, Error
-from mms.common.file_types import content_type_of
-from mms.common.messages import JSON, Request, Response
-from mms.common.plan import Plan
+from mms.core.errors import BadRequest, Error
+from mms.core.file_types import content_type_of
 from mms.instance import user_code
+from mms.ipc.messages import JSON, Request, Response
+from mms.ipc.plan import Plan
 
 
 def warm_up(plan: Plan, run: Callable[[Request], Response]) -> None:

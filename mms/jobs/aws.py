@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from mms.common.errors import Error
+from mms.core.errors import Error
 
 
 @functools.cache

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import IO
 
 from mms import sources
-from mms.common import logs
-from mms.common.errors import BadRequest, Forbidden
-from mms.common.settings import MIB, Settings
+from mms.core import logs
+from mms.core.errors import BadRequest, Forbidden
+from mms.core.units import MIB
 from mms.jobs import aws
 from mms.loading.roots import Roots
+from mms.settings.server import Settings
 
 
 class Files:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
-from mms.common.errors import BadRequest
+from mms.core.errors import BadRequest
 from mms.jobs.files import Files
 from mms.jobs.spec import Batch, Source
 

@@ -1,4 +1,4 @@
-"""Takes one job from where the ledger says it is to its end."""
+"""Takes one job from where the database says it is to its end."""
 
 import itertools
 import json
@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Protocol, TypeVar
 
-from mms.common.errors import Error, Exhausted
-from mms.common.settings import MIB
+from mms.core.errors import Error, Exhausted
+from mms.core.units import MIB
 from mms.jobs import inputs, sqs
-from mms.jobs.ledger import Ledger
+from mms.jobs.database import JobDatabase
 from mms.jobs.local_queue import LocalQueue
 from mms.jobs.spec import COMPLETION, Batch, Interrupted, Source, Spec, Status
 from mms.jobs.sqs_queue import SqsQueue
-from mms.jobs.target import ModelLost, Workshop
+from mms.jobs.target import JobContext, ModelLost
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Queue(Protocol):
-    """Gets the ledger's queued batches run, and settles them there."""
+    """Gets the database's queued batches run, and settles them there."""
 
     capacity: int
 
@@ -38,21 +38,21 @@ class _TimedOut(Exception):
 
 
 class Job:
-    def __init__(self, shop: Workshop, ledger: Ledger, job_id: str) -> None:
+    def __init__(self, context: JobContext, database: JobDatabase, job_id: str) -> None:
         self.stopping = threading.Event()
-        self._shop, self._ledger, self._id = shop, ledger, job_id
-        row = ledger.job(job_id)
+        self._context, self._database, self._id = context, database, job_id
+        row = database.job(job_id)
         self._spec, self._source = Spec(**json.loads(row["spec"])), Source(**json.loads(row["source"]))
         self._created = datetime.fromisoformat(self._spec.created_time)
-        self._largest = sqs.LARGEST_BATCH if self._spec.sqs_url else int(shop.settings.max_body_mb * MIB)
+        self._largest = sqs.LARGEST_BATCH if self._spec.sqs_url else int(context.settings.max_body_mb * MIB)
         self._queue: Queue | None = None
 
     def run(self) -> None:
         """If it is interrupted by the server's stopping, the job stays as it is for the next start."""
         try:
-            self._shop.wait_for_server(self.stopping)
+            self._context.wait_for_server(self.stopping)
             self._check()
-            if self._ledger.job(self._id)["status"] == Status.ENQUEUING:
+            if self._database.job(self._id)["status"] == Status.ENQUEUING:
                 self._survey()
             self._work()
             self._end(*self._verdict())
@@ -74,40 +74,44 @@ class Job:
     def _survey(self) -> None:
         """Read the input through once, so that a bad line fails the job before any work, and to count it."""
         if self._source.paths:
-            self._ledger.set_files(
-                self._id, self._watched(inputs.matching_files(self._source, self._shop.files))
+            self._database.set_files(
+                self._id, self._watched(inputs.matching_files(self._source, self._context.files))
             )
         counter = itertools.count()
         items = (item for item, _ in zip(self._items(), counter, strict=False))
         batches = sum(1 for _ in inputs.batches(items, self._source.batch_size, self._largest))
-        self._ledger.start(self._id, next(counter), batches)
+        self._database.start(self._id, next(counter), batches)
 
     def _work(self) -> None:
-        ledger, spec = self._ledger, self._spec
-        self._queue = queue = SqsQueue(ledger, spec) if spec.sqs_url else LocalQueue(self._shop, ledger, spec)
-        row = ledger.job(self._id)
+        database, spec = self._database, self._spec
+        self._queue = queue = (
+            SqsQueue(database, spec) if spec.sqs_url else LocalQueue(self._context, database, spec)
+        )
+        row = database.job(self._id)
         if row["enqueued"] < row["batches"]:
             batches = inputs.batches(self._items(), self._source.batch_size, self._largest)
             for batch in itertools.islice(batches, row["enqueued"], None):
                 self._drain(queue, to=queue.capacity - 1)
-                ledger.enqueue(self._id, batch)
+                database.enqueue(self._id, batch)
             self._check()
-            if ledger.job(self._id)["enqueued"] != row["batches"]:
+            if database.job(self._id)["enqueued"] != row["batches"]:
                 raise Error("the input changed while the job ran")
         if not row["is_marked"]:
             self._drain(queue, to=0)
-            ledger.enqueue(self._id, Batch(COMPLETION, "[]"))
+            database.enqueue(self._id, Batch(COMPLETION, "[]"))
         self._drain(queue, to=0)
 
     def _drain(self, queue: Queue, to: int) -> None:
-        while self._ledger.backlog(self._id) > to:
+        while self._database.backlog(self._id) > to:
             self._check()
             queue.advance()
 
     def _items(self) -> Iterator[str]:
-        entries = self._ledger.inputs(self._id)
+        entries = self._database.inputs(self._id)
         if self._source.kind == "delimited_files":
-            files = (inputs.json_lines(json.loads(each), self._shop.files, self._largest) for each in entries)
+            files = (
+                inputs.json_lines(json.loads(each), self._context.files, self._largest) for each in entries
+            )
             return self._watched(itertools.chain.from_iterable(files))
         return self._watched(entries)
 
@@ -124,20 +128,22 @@ class Job:
             raise _TimedOut
 
     def _verdict(self) -> tuple[Status, str | None]:
-        first = next(iter(self._ledger.failures(self._id, 1)), None)
+        first = next(iter(self._database.failures(self._id, 1)), None)
         if first and first["number"] == COMPLETION:
             return Status.WORKER_ERROR, f"on_job_complete failed: {first['error']}"
         return Status.COMPLETED_WITH_FAILURES if first else Status.SUCCEEDED, None
 
     def _end(self, status: Status, error: str | None) -> None:
-        self._shop.files.tidy(self._id, self._spec.output)  # first: whoever sees the end may list the folder
-        self._ledger.end(self._id, status, error)
+        self._context.files.tidy(
+            self._id, self._spec.output
+        )  # first: whoever sees the end may list the folder
+        self._database.end(self._id, status, error)
 
     def _leave(self) -> None:
-        row = self._ledger.job(self._id)
+        row = self._database.job(self._id)
         if self._queue:
             self._queue.close(has_ended=bool(row["end_time"]))
         if row["end_time"]:
             log.info("job %s: %s %s", self._id, row["status"], row["error"] or "")
-            self._shop.files.tidy(self._id, self._spec.output)
-            self._shop.release(self._id)
+            self._context.files.tidy(self._id, self._spec.output)
+            self._context.release(self._id)

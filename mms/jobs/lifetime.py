@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Callable
 
-from mms.common import system
+from mms.system import processes
 
 _PATIENCE_S = 20.0
 
@@ -20,4 +20,4 @@ def finish(close: Callable[[], object]) -> None:
     closing = threading.Thread(target=close, daemon=True)
     closing.start()
     closing.join(_PATIENCE_S)
-    system.exit_now(0)
+    processes.exit_now(0)

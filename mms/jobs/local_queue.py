@@ -1,22 +1,22 @@
-"""The default queue: threads of the runner take batches straight from the ledger."""
+"""The default queue: threads of the runner take batches straight from the database."""
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from mms.jobs.ledger import Ledger
+from mms.jobs.database import JobDatabase
 from mms.jobs.spec import Spec
-from mms.jobs.target import Target, Workshop
+from mms.jobs.target import JobContext, Target
 
 _POLL_S = 0.02
 
 
 class LocalQueue:
-    def __init__(self, shop: Workshop, ledger: Ledger, spec: Spec) -> None:
+    def __init__(self, context: JobContext, database: JobDatabase, spec: Spec) -> None:
         self.capacity = 64 + 2 * spec.workers
-        self._ledger, self._job = ledger, spec.job_id
+        self._database, self._job = database, spec.job_id
         self._closing, self._hungry = threading.Event(), threading.Event()
-        self._target = Target(shop, spec, spec.workers, self._closing)
-        ledger.put_back(spec.job_id)  # what an earlier runner had in hand
+        self._target = Target(context, spec, spec.workers, self._closing)
+        database.put_back(spec.job_id)  # what an earlier runner had in hand
         self._pool = ThreadPoolExecutor(spec.workers, "job")
         self._workers: list[Future[None]] = [self._pool.submit(self._work) for _ in range(spec.workers)]
 
@@ -33,9 +33,9 @@ class LocalQueue:
 
     def _work(self) -> None:
         while not self._closing.is_set():
-            if batch := self._ledger.take_next(self._job):
-                self._ledger.settle(self._job, self._target.run(batch))
-                if self._ledger.backlog(self._job) < self.capacity // 2:
+            if batch := self._database.take_next(self._job):
+                self._database.settle(self._job, self._target.run(batch))
+                if self._database.backlog(self._job) < self.capacity // 2:
                     self._hungry.set()
             else:
                 self._closing.wait(_POLL_S)

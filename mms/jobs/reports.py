@@ -4,7 +4,7 @@ import json
 import sqlite3
 from typing import Any
 
-from mms.jobs.ledger import Ledger
+from mms.jobs.database import JobDatabase
 from mms.jobs.spec import COMPLETION, Spec, Status
 
 
@@ -27,9 +27,9 @@ def summary(row: sqlite3.Row) -> dict[str, Any]:
     }
 
 
-def report(ledger: Ledger, job_id: str, limit: int = 100, offset: int = 0) -> dict[str, Any]:
+def report(database: JobDatabase, job_id: str, limit: int = 100, offset: int = 0) -> dict[str, Any]:
     """With a page of the batches that were given up."""
-    row = ledger.job(job_id)
+    row = database.job(job_id)
     spec = Spec(**json.loads(row["spec"]))
     failed = [
         {
@@ -37,7 +37,7 @@ def report(ledger: Ledger, job_id: str, limit: int = 100, offset: int = 0) -> di
             "error": each["error"],
             "items": json.loads(each["items"]),
         }
-        for each in ledger.failures(job_id, limit, offset)
+        for each in database.failures(job_id, limit, offset)
         if each["number"] != COMPLETION
     ]
     return {"job_status": summary(row) | {"failed_batches": failed}}

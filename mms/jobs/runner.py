@@ -9,48 +9,50 @@ import threading
 
 import orjson
 
-from mms.common import service
-from mms.common.errors import Error
-from mms.common.frames import Channel, Header
-from mms.common.paths import Paths
-from mms.common.settings import Settings
+from mms.core.errors import Error
+from mms.ipc import helper_process
+from mms.ipc.frames import Channel, Header
+from mms.ipc.paths import Paths
 from mms.jobs import lifetime
-from mms.jobs.desk import Desk
+from mms.jobs.manager import JobManager
+from mms.settings.server import Settings
 
 log = logging.getLogger("mms.jobs")
 
 
 def main(settings: Settings, paths: Paths, listener: socket.socket) -> None:
     stopping = lifetime.stop_signal()
-    desk: Desk | Error
+    manager: JobManager | Error
     try:
-        desk = Desk(settings, paths)
-        desk.resume()
+        manager = JobManager(settings, paths)
+        manager.resume()
     except Error as error:  # models are still served, and every call about jobs gets the cause
         log.error("jobs cannot run: %s", error)
-        desk = error
-    threading.Thread(target=_accept, args=(listener, desk), daemon=True).start()
+        manager = error
+    threading.Thread(target=_accept, args=(listener, manager), daemon=True).start()
     stopping.wait()
-    if isinstance(desk, Desk):
-        lifetime.finish(desk.close)
+    if isinstance(manager, JobManager):
+        lifetime.finish(manager.close)
 
 
-def _accept(listener: socket.socket, desk: Desk | Error) -> None:
+def _accept(listener: socket.socket, manager: JobManager | Error) -> None:
     while True:
         with contextlib.suppress(OSError):
-            threading.Thread(target=_serve, args=(Channel(listener.accept()[0]), desk), daemon=True).start()
+            threading.Thread(
+                target=_serve, args=(Channel(listener.accept()[0]), manager), daemon=True
+            ).start()
 
 
-def _serve(channel: Channel, desk: Desk | Error) -> None:
+def _serve(channel: Channel, manager: JobManager | Error) -> None:
     with contextlib.closing(channel), contextlib.suppress(OSError):
-        channel.send(*_answer(desk, *channel.receive()))
+        channel.send(*_answer(manager, *channel.receive()))
 
 
-def _answer(desk: Desk | Error, header: Header, body: bytes) -> tuple[Header, bytes]:
+def _answer(manager: JobManager | Error, header: Header, body: bytes) -> tuple[Header, bytes]:
     try:
-        if isinstance(desk, Error):
-            raise Error(desk.message)
-        return {}, json.dumps(desk.commands[header["command"]](**orjson.loads(body))).encode() + b"\n"
+        if isinstance(manager, Error):
+            raise Error(manager.message)
+        return {}, json.dumps(manager.commands[header["command"]](**orjson.loads(body))).encode() + b"\n"
     except Error as error:
         return {"error": error.message, "status": error.status}, b""
     except Exception as error:
@@ -59,4 +61,4 @@ def _answer(desk: Desk | Error, header: Header, body: bytes) -> tuple[Header, by
 
 
 if __name__ == "__main__":
-    main(*service.begin("mms-jobs"), socket.socket(fileno=int(sys.argv[2])))
+    main(*helper_process.begin("mms-jobs"), socket.socket(fileno=int(sys.argv[2])))

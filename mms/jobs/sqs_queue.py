@@ -1,7 +1,7 @@
 """The server's end of a job that workers share.
 
 Batches go out on the given queue, and outcomes come back on one that lives as long as the job. So the
-ledger stays exact, jobs can share a queue, and a worker sees that a job is over when that one is gone.
+database stays exact, jobs can share a queue, and a worker sees that a job is over when that one is gone.
 """
 
 import contextlib
@@ -9,8 +9,8 @@ import logging
 import time
 from dataclasses import asdict
 
-from mms.common.errors import Error
-from mms.jobs.ledger import Ledger
+from mms.core.errors import Error
+from mms.jobs.database import JobDatabase
 from mms.jobs.spec import Batch, Outcome, Spec
 from mms.jobs.sqs import Gone, Sqs, content_of
 
@@ -24,9 +24,9 @@ _LOST = "The batch left the queue with no result: it expired, was purged, or was
 class SqsQueue:
     capacity = 1000
 
-    def __init__(self, ledger: Ledger, spec: Spec) -> None:
+    def __init__(self, database: JobDatabase, spec: Spec) -> None:
         assert spec.sqs_url
-        self._ledger, self._spec, self._queue = ledger, spec, Sqs(spec.sqs_url)
+        self._database, self._spec, self._queue = database, spec, Sqs(spec.sqs_url)
         self._replies = self._queue.create_beside(f"mms-replies-{spec.job_id}")
         self._alive_at = time.monotonic()
 
@@ -40,8 +40,8 @@ class SqsQueue:
             time.sleep(1)
             self._alive_at = time.monotonic()
         if time.monotonic() - self._alive_at > _LOST_AFTER_S:
-            for number in self._ledger.taken(self._spec.job_id):
-                self._ledger.settle(self._spec.job_id, Outcome(number, _LOST))
+            for number in self._database.taken(self._spec.job_id):
+                self._database.settle(self._spec.job_id, Outcome(number, _LOST))
 
     def close(self, has_ended: bool) -> None:
         if has_ended:
@@ -50,10 +50,10 @@ class SqsQueue:
 
     def _send(self) -> bool:
         for count in range(_SENDS_PER_TURN):
-            if not (batch := self._ledger.peek(self._spec.job_id)):
+            if not (batch := self._database.peek(self._spec.job_id)):
                 return count > 0
             self._queue.send(self._spec.batch_id(batch.number), self._content(batch))
-            self._ledger.take(self._spec.job_id, batch.number)  # afterwards: better twice than never
+            self._database.take(self._spec.job_id, batch.number)  # A kill before this sends it twice.
         return True
 
     def _content(self, batch: Batch) -> dict[str, object]:
@@ -62,6 +62,6 @@ class SqsQueue:
     def _collect(self, wait_s: int) -> bool:
         messages = self._replies.receive(10, wait_s, hide_s=10)
         for message in messages:
-            self._ledger.settle(self._spec.job_id, Outcome(**content_of(message)))
+            self._database.settle(self._spec.job_id, Outcome(**content_of(message)))
             self._replies.delete(message)
         return bool(messages)

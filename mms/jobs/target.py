@@ -5,27 +5,27 @@ import threading
 import time
 
 from mms.client.client import Client
-from mms.common import job_calls, logs
-from mms.common.errors import BadRequest, DeadlineExceeded, Error, NotFound, Unavailable
-from mms.common.messages import JSON, Request, Response
-from mms.common.paths import JobPaths, Paths
-from mms.common.settings import Settings
-from mms.common.state import ModelRecord, ModelStatus
-from mms.jobs.courtesy import Courtesy
+from mms.core import job_calls, logs
+from mms.core.errors import BadRequest, DeadlineExceeded, Error, NotFound, Unavailable
+from mms.ipc.messages import JSON, Request, Response
+from mms.ipc.paths import JobPaths, Paths
+from mms.ipc.state import ModelRecord, ModelStatus
 from mms.jobs.files import Files
 from mms.jobs.spec import COMPLETION, Batch, Interrupted, Outcome, Spec
+from mms.jobs.throttle import JobThrottle
+from mms.settings.server import Settings
 
 _RETRY_S = 0.1
 _ABSENCE_S = 10.0  # for which a model may be gone, as between an unload and the next load
 _EXCUSED_TIMEOUTS = 5
-_LONGEST_ERROR = 2000
+_MAX_ERROR = 2000
 
 
 class ModelLost(Error):
     """No batch can run here."""
 
 
-class Workshop:
+class JobContext:
     """What the jobs of one process share."""
 
     def __init__(self, settings: Settings, paths: Paths) -> None:
@@ -34,7 +34,7 @@ class Workshop:
         self.client = Client(settings, paths)
         unlisted = dataclasses.replace(settings, multi_model=True, store=None)
         self.job_client = Client(unlisted, JobPaths(paths.run, paths.state))
-        self.courtesy = Courtesy(self.client, paths)
+        self.throttle = JobThrottle(self.client, paths)
 
     def wait_for_server(self, stopping: threading.Event) -> None:
         while not self.client.state().started and not stopping.wait(_RETRY_S):
@@ -62,8 +62,8 @@ class Workshop:
 class Target:
     """Thread-safe."""
 
-    def __init__(self, shop: Workshop, spec: Spec, instances: int, stopping: threading.Event) -> None:
-        self._shop, self._spec, self._instances, self._stopping = shop, spec, instances, stopping
+    def __init__(self, context: JobContext, spec: Spec, instances: int, stopping: threading.Event) -> None:
+        self._context, self._spec, self._instances, self._stopping = context, spec, instances, stopping
         self._opening = threading.Lock()
         self._name = ""
         self._convention = ""
@@ -86,7 +86,7 @@ class Target:
             except ModelLost:
                 raise
             except Error as error:
-                cause = error.message[:_LONGEST_ERROR]
+                cause = error.message[:_MAX_ERROR]
         logs.for_model(self._name).warning("batch %s failed: %s", self._spec.batch_id(batch.number), cause)
         return Outcome(batch.number, cause, attempts)
 
@@ -102,7 +102,7 @@ class Target:
             if model.convention == "cortex":
                 job = {"job_spec": self._spec.describe(), "instances": self._instances}
                 try:
-                    self._shop.client.ask("load_for_job", key=model.key, **job)
+                    self._context.client.ask("load_for_job", key=model.key, **job)
                 except Error as error:
                     self._pause(_RETRY_S)  # if the server is stopping, the signal comes by then
                     raise ModelLost(error.message, error.status) from None
@@ -128,16 +128,16 @@ class Target:
 
     def _find(self) -> ModelRecord:
         if self._has_own_load:
-            return self._shop.job_client.resolve(self._name, self._spec.job_id)[0]
-        return self._shop.find(self._spec)
+            return self._context.job_client.resolve(self._name, self._spec.job_id)[0]
+        return self._context.find(self._spec)
 
     def _call_patiently(self, batch: Batch) -> tuple[Response, bytes, float]:
         """Overload and restarts are waited out, so they use up no attempt."""
-        courtesy, timeouts = self._shop.courtesy, 0
+        throttle, timeouts = self._context.throttle, 0
         while True:
             self._wait_until_ready()
             try:
-                with courtesy.turn(self._name, not self._has_own_load, self._stopping):
+                with throttle.turn(self._name, not self._has_own_load, self._stopping):
                     self._pause(0)
                     began = time.monotonic()
                     return *self._call(batch), time.monotonic() - began
@@ -146,7 +146,7 @@ class Target:
             except Error as error:
                 if batch.number == COMPLETION:
                     raise
-                if error.status == DeadlineExceeded.status and courtesy.is_wanted(self._name):
+                if error.status == DeadlineExceeded.status and throttle.is_wanted(self._name):
                     if (timeouts := timeouts + 1) > _EXCUSED_TIMEOUTS:
                         raise
                 # A 503 from user code is no sign of overload: handle() gives one for any exception.
@@ -156,19 +156,19 @@ class Target:
             self._pause(_RETRY_S)
 
     def _call(self, batch: Batch) -> tuple[Response, bytes]:
-        shop, spec = self._shop, self._spec
+        context, spec = self._context, self._spec
         as_list = spec.payload == "list" if spec.payload else self._has_own_load
         body = batch.items if as_list else f'{{"instances":{batch.items}}}'
         headers = {"content-type": JSON, "accept": JSON, job_calls.BATCH_ID: spec.batch_id(batch.number)}
         request = Request(body.encode(), headers)
         if self._has_own_load:
             request.path = job_calls.COMPLETE if batch.number == COMPLETION else ""
-            response = shop.job_client.invoke(self._name, request, spec.job_id)
+            response = context.job_client.invoke(self._name, request, spec.job_id)
         else:
-            response = shop.client.invoke(spec.model, request, spec.model_version)
+            response = context.client.invoke(spec.model, request, spec.model_version)
         content = response.body if isinstance(response.body, bytes) else b"".join(response.body)
         if response.status >= 400:
-            text = content[:_LONGEST_ERROR].decode(errors="replace")
+            text = content[:_MAX_ERROR].decode(errors="replace")
             raise Error(f"The model answered {response.status}: {text}", response.status)
         return response, content
 
@@ -177,7 +177,7 @@ class Target:
         # Handlers often send JSON with no type. The name must not depend on the content.
         extension = "json" if "json" in (response.content_type or JSON) else "out"
         name = f"{self._spec.batch_id(batch.number)}.{extension}"
-        self._shop.files.write(self._spec.job_id, self._spec.output, name, content)
+        self._context.files.write(self._spec.job_id, self._spec.output, name, content)
 
     def _pause(self, seconds: float) -> None:
         if self._stopping.wait(seconds):

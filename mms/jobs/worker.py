@@ -7,14 +7,14 @@ import threading
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from mms.common import service
-from mms.common.errors import Error
-from mms.common.paths import Paths
-from mms.common.settings import Settings
+from mms.core.errors import Error
+from mms.ipc import helper_process
+from mms.ipc.paths import Paths
 from mms.jobs import lifetime
 from mms.jobs.spec import Batch, Interrupted, Outcome, Spec
 from mms.jobs.sqs import Gone, Message, Sqs, content_of
-from mms.jobs.target import ModelLost, Target, Workshop
+from mms.jobs.target import JobContext, ModelLost, Target
+from mms.settings.server import Settings
 
 log = logging.getLogger("mms.jobs")
 
@@ -24,11 +24,11 @@ _CANNOT_START = 3
 
 
 class Worker:
-    def __init__(self, shop: Workshop, queue: Sqs, stopping: threading.Event) -> None:
-        self._shop, self._queue, self._stopping = shop, queue, stopping
-        self._hide_s = shop.settings.job_visibility
+    def __init__(self, context: JobContext, queue: Sqs, stopping: threading.Event) -> None:
+        self._context, self._queue, self._stopping = context, queue, stopping
+        self._hide_s = context.settings.job_visibility
         self._targets: dict[str, tuple[Target, Sqs]] = {}
-        self.threads = max(shop.settings.model.min_worker, 1)
+        self.threads = max(context.settings.model.min_worker, 1)
         self.in_hand = threading.BoundedSemaphore(self.threads)
 
     def work(self) -> None:
@@ -45,7 +45,7 @@ class Worker:
         for job_id, (_, replies) in list(self._targets.items()):
             with contextlib.suppress(Error):
                 if _is_gone(replies):
-                    self._shop.release(job_id)
+                    self._context.release(job_id)
                     del self._targets[job_id]
 
     def finish(self) -> None:
@@ -80,7 +80,7 @@ class Worker:
             return Outcome(
                 batch.number, "Every worker that took the batch died or stopped before it was done."
             )
-        new = Target(self._shop, spec, self.threads, self._stopping), replies
+        new = Target(self._context, spec, self.threads, self._stopping), replies
         try:
             return self._targets.setdefault(spec.job_id, new)[0].run(batch)
         except ModelLost as error:
@@ -123,7 +123,7 @@ def main(settings: Settings, paths: Paths) -> None:
     except (Error, Gone) as error:
         log.error("%s", error)
         sys.exit(_CANNOT_START)
-    worker = Worker(Workshop(settings, paths), queue, stopping)
+    worker = Worker(JobContext(settings, paths), queue, stopping)
     for _ in range(worker.threads):
         threading.Thread(target=worker.work, daemon=True).start()
     log.info("taking batches from %s", queue.url)
@@ -133,4 +133,4 @@ def main(settings: Settings, paths: Paths) -> None:
 
 
 if __name__ == "__main__":
-    main(*service.begin("mms-jobs"))
+    main(*helper_process.begin("mms-jobs"))

@@ -18,12 +18,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, Self
 
-from mms.common.errors import BadRequest, Conflict, TooLarge
+from mms.core.errors import BadRequest, Conflict, TooLarge
 from mms.loading.hints import ARCHIVE_SUFFIXES, hint_for
 
 _CHUNK = 2**20
-_LONGEST_PATH = 4096
-_MOST_LEVELS = 100
+_MAX_PATH = 4096
+_MAX_LEVELS = 100
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _KERAS_ENTRIES = {"config.json", "metadata.json", "model.weights.h5"}
@@ -184,8 +184,8 @@ class _Writer:
         parts = [part for part in posixpath.normpath(name).split("/") if part != "."]
         if _ABSOLUTE.match(name) or ".." in parts:
             raise self.refusal(f"{verb} outside the model's folder")
-        if len(parts) > _MOST_LEVELS:
-            raise self.refusal(f"is more than {_MOST_LEVELS} folders deep")
+        if len(parts) > _MAX_LEVELS:
+            raise self.refusal(f"is more than {_MAX_LEVELS} folders deep")
         return parts
 
 
@@ -213,7 +213,7 @@ class _Metered(io.RawIOBase):
         self._writer.check()
         chunk = self._source.read(size)
         self._count += len(chunk)
-        if self._count > self._writer.written + self._writer.entries * _LONGEST_PATH + 16 * _CHUNK:
+        if self._count > self._writer.written + self._writer.entries * _MAX_PATH + 16 * _CHUNK:
             raise tarfile.ReadError("its headers or padding are far too large")
         return chunk
 
@@ -258,7 +258,7 @@ def _unpack_zip(archive: Path, writer: _Writer) -> None:
                 raise writer.refusal("is not compressed with Deflate; pack it again, as zip or tar.gz")
             with zipped.open(member) as content:
                 if path and stat.S_ISLNK(mode):
-                    writer.symbolic_link(path, os.fsdecode(content.read(_LONGEST_PATH)))
+                    writer.symbolic_link(path, os.fsdecode(content.read(_MAX_PATH)))
                 else:
                     writer.file(path, content, mode)
 

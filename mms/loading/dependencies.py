@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mms.common.errors import Error, Exhausted
+from mms.core.errors import Error, Exhausted
 from mms.loading.installer import DISK_FULL, Run, distributions, install
 from mms.loading.requirements import Requirements, find_requirements
 

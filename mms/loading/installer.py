@@ -19,7 +19,7 @@ import weakref
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from mms.common.errors import Error, Exhausted
+from mms.core.errors import Error, Exhausted
 from mms.loading.requirements import Requirements, without_editables
 from mms.loading.threads import in_thread
 

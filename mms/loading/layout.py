@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mms.common.errors import BadRequest, Error, NotFound
-from mms.common.names import NAME
+from mms.core.errors import BadRequest, Error, NotFound
+from mms.core.names import NAME
 from mms.loading.hints import ARCHIVE_SUFFIXES, KERAS_SUFFIXES, hint_for
 from mms.loading.tree import GRAPH_FILES, Listing, list_folder, walk
 

@@ -8,21 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from mms import sources
-from mms.common import logs, system
-from mms.common.errors import BadRequest, Forbidden, NotFound
-from mms.common.model_settings import for_model, read_overrides
-from mms.common.paths import Paths
-from mms.common.plan import Plan
-from mms.common.registration import JobRegistration, MemberRegistration, Registration
-from mms.common.settings import MIB, Settings
-from mms.loading import archives, dependencies, kinds, layout, universal
+from mms.core import logs
+from mms.core.errors import BadRequest, Forbidden, NotFound
+from mms.core.registration import JobRegistration, MemberRegistration, Registration
+from mms.core.units import MIB
+from mms.ipc.paths import Paths
+from mms.ipc.plan import Plan
+from mms.loading import archives, dependencies, detection, layout, universal
+from mms.loading.detected import Candidate, DetectedModel
+from mms.loading.detection import workflow
+from mms.loading.detection.manifest import declared_name
 from mms.loading.installer import Run
-from mms.loading.kinds import workflow
-from mms.loading.kinds.manifest import declared_name
-from mms.loading.recipe import Candidate, Recipe
 from mms.loading.roots import Roots
 from mms.loading.threads import in_thread
 from mms.loading.tree import GRAPH_FILES
+from mms.settings.model import for_model, read_overrides
+from mms.settings.server import Settings
+from mms.system import processes
 
 _READ_AT_START = ("OMP_", "MKL_", "OPENBLAS_", "TF_", "XLA_", "ORT_", "GRPC_", "PROTOCOL_", "LD_", "PYTHON")
 _UNIVERSAL_FOLDERS = (Path("/opt/ml/code"), Path("/opt/ml/models/code"))
@@ -53,48 +55,48 @@ class Loader:
     async def prepare(self, registration: Registration, work: Path) -> Plan:
         """`work` is for the load's own files, and is the caller's to remove."""
         overrides = read_overrides(registration.settings)
-        recipe = await self.recognise(registration, work)
-        defaults = dataclasses.replace(self._settings.model, **recipe.settings)
-        settings = for_model(defaults, recipe.root, overrides)
-        needs = [await dependencies.resolve(each, self._paths.cache, self._run) for each in recipe.code]
-        notes = [*recipe.notes, *(note for each in needs for note in each.notes)]
+        detected = await self.detect(registration, work)
+        defaults = dataclasses.replace(self._settings.model, **detected.settings)
+        settings = for_model(defaults, detected.root, overrides)
+        needs = [await dependencies.resolve(each, self._paths.cache, self._run) for each in detected.code]
+        notes = [*detected.notes, *(note for each in needs for note in each.notes)]
 
         # What a template has loaded would beat the model's own copy or setting, in silence.
         modules = frozenset().union(*(each.modules for each in needs))
-        clashes = sorted(dependencies.clashes(modules)) if recipe.runtime != "none" else []
-        if reasons := clashes + [name for name in recipe.environment if name.startswith(_READ_AT_START)]:
+        clashes = sorted(dependencies.clashes(modules)) if detected.runtime != "none" else []
+        if reasons := clashes + [name for name in detected.environment if name.startswith(_READ_AT_START)]:
             notes.append(f"has its own {', '.join(reasons)}, so it starts in a new interpreter")
-        if settings.preload_model and (recipe.runtime != "none" or settings.device not in ("auto", "cpu")):
+        if settings.preload_model and (detected.runtime != "none" or settings.device not in ("auto", "cpu")):
             notes.append("preload_model is off: it is only for Python handlers on the CPU")
-        runtime, engine_command = recipe.runtime, self._engine_command(recipe, bool(clashes))
+        runtime, engine_command = detected.runtime, self._engine_command(detected, bool(clashes))
         template = "python" if engine_command or runtime == "none" else runtime
         job = {"job_spec": registration.job_spec} if isinstance(registration, JobRegistration) else {}
         return Plan(
-            name=recipe.name if self._single_model and recipe.name else registration.name,
-            version=recipe.version,
-            folder=str(recipe.root),
+            name=detected.name if self._single_model and detected.name else registration.name,
+            version=detected.version,
+            folder=str(detected.root),
             settings=settings,
             single_model=self._single_model,
             runtime="tf-serving" if engine_command else runtime,
-            servables=recipe.servables,
+            servables=detected.servables,
             engine_command=engine_command,
-            convention=recipe.convention,
-            entry=str(recipe.entry) if recipe.entry else None,
-            options=recipe.options | job,
+            convention=detected.convention,
+            entry=str(detected.entry) if detected.entry else None,
+            options=detected.options | job,
             import_path=tuple(folder for each in needs for folder in each.import_path),
             notes=tuple(notes),
-            weight_bytes=_weight_bytes(recipe),
-            threads=settings.threads or recipe.threads or max(32, min(2 * settings.batch_size, 256)),
-            batches_requests=recipe.batches_requests,
+            weight_bytes=_weight_bytes(detected),
+            threads=settings.threads or detected.threads or max(32, min(2 * settings.batch_size, 256)),
+            batches_requests=detected.batches_requests,
             template=None if reasons else template,
-            environment=recipe.environment,
-            members=recipe.members,
+            environment=detected.environment,
+            members=detected.members,
         )
 
-    async def recognise(self, registration: Registration, work: Path) -> Recipe:
+    async def detect(self, registration: Registration, work: Path) -> DetectedModel:
         """Fetch it and say what it is, without installing or running anything."""
         overrides = read_overrides(registration.settings)
-        return await in_thread(lambda cancelled: self._recognise(registration, overrides, work, cancelled))
+        return await in_thread(lambda cancelled: self._detect(registration, overrides, work, cancelled))
 
     async def look_at(self, url: str, base: str | None) -> str | None:
         """Check that the url may be loaded, and give the model's own name if it has one."""
@@ -103,16 +105,16 @@ class Loader:
             return None
         return await in_thread(lambda _: declared_name(self.local_path(url, base)))
 
-    def _engine_command(self, recipe: Recipe, clashes: bool) -> tuple[str, ...]:
-        if recipe.runtime != "tensorflow":
+    def _engine_command(self, detected: DetectedModel, clashes: bool) -> tuple[str, ...]:
+        if detected.runtime != "tensorflow":
             return ()
         if self._binary:
             return (self._binary,)
-        return (*system.python_command("mms", "engine", "--host=127.0.0.1"),) if clashes else ()
+        return (*processes.python_command("mms", "engine", "--host=127.0.0.1"),) if clashes else ()
 
-    def _recognise(
+    def _detect(
         self, registration: Registration, overrides: dict[str, Any], work: Path, cancelled: threading.Event
-    ) -> Recipe:
+    ) -> DetectedModel:
         if registration.template:
             inline = workflow.from_template(registration.template, Path(registration.base or os.getcwd()))
             return self._with_members(inline, registration)
@@ -133,38 +135,41 @@ class Loader:
             self._settings.url_prefixes if _is_confined(registration) else None,
             self._settings.store_poll,
         )
-        if not (os.path.isdir(folder) and (recipe := kinds.recognise(candidate))):
+        if not (os.path.isdir(folder) and (detected := detection.detect(candidate))):
             raise layout.nothing_found(folder, registration.name, logs.redact(registration.url))
-        if recipe.convention == "workflow":
-            return self._with_members(recipe, registration)
+        if detected.convention == "workflow":
+            return self._with_members(detected, registration)
         # A handler or a predictor's configuration can name a file anywhere. The operator's own are trusted.
-        if _is_confined(registration) and recipe.settings.get("handler", "") != self._settings.model.handler:
+        if (
+            _is_confined(registration)
+            and detected.settings.get("handler", "") != self._settings.model.handler
+        ):
             named = [
-                recipe.entry,
-                *recipe.code,
-                *recipe.also_reads,
-                *(each for paths in recipe.servables.values() for each in paths.values()),
+                detected.entry,
+                *detected.code,
+                *detected.also_reads,
+                *(each for paths in detected.servables.values() for each in paths.values()),
             ]
             for path in filter(None, named):
                 if not (candidate.universal_code and Path(path).is_relative_to(candidate.universal_code)):
                     self._roots.require(path, own_too=True)
-        return recipe
+        return detected
 
-    def _with_members(self, recipe: Recipe, registration: Registration) -> Recipe:
+    def _with_members(self, detected: DetectedModel, registration: Registration) -> DetectedModel:
         """Everything that a workflow names is checked before any of it loads."""
         if isinstance(registration, MemberRegistration):
             raise BadRequest("a workflow cannot be another's member; register it, and call it by its name")
-        members = workflow.members(recipe, registration)
+        members = workflow.members(detected, registration)
         for member in members.values():
             if sources.is_remote(member.url):
                 self._allowed_urls(member.url, member.base)
             elif member.base:
                 self._roots.require(member.url, own_too=True)
         if _is_confined(registration):
-            for code in (*recipe.code, *workflow.function_files(recipe)):
+            for code in (*detected.code, *workflow.function_files(detected)):
                 self._roots.require(code, own_too=True)
         server = dataclasses.replace(self._settings, token=None)  # for its client; user code runs beside that
-        return dataclasses.replace(recipe, members=members, options=recipe.options | {"server": server})
+        return dataclasses.replace(detected, members=members, options=detected.options | {"server": server})
 
     def _allowed_urls(self, url: str, base: str | None) -> tuple[str, ...] | None:
         if base and not sources.is_within(url, self._settings.url_prefixes):
@@ -231,7 +236,7 @@ def _is_confined(registration: Registration) -> bool:
     return bool(registration.base) or registration.is_from_store
 
 
-def _weight_bytes(recipe: Recipe) -> int:
-    versions = (Path(each) for paths in recipe.servables.values() for each in paths.values())
+def _weight_bytes(detected: DetectedModel) -> int:
+    versions = (Path(each) for paths in detected.servables.values() for each in paths.values())
     files = (file for each in versions for file in (each, each / "saved_model.pb", *each.glob("variables/*")))
     return sum(file.stat().st_size for file in files if file.is_file())

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from mms.common.errors import Forbidden, TooLarge
-from mms.common.settings import Settings
+from mms.core.errors import Forbidden, TooLarge
+from mms.settings.server import Settings
 
 
 class Roots:

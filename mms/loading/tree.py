@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
-MOST_ENTRIES = 20_000
+MAX_ENTRIES = 20_000
 # Folders that can be large and hold no model.
 _OPAQUE = {"variables", "assets", "assets.extra", "code", "site-packages", "node_modules"}
 _LITTER = {"__MACOSX", "__pycache__", "lost+found", "Thumbs.db", "desktop.ini"}
@@ -36,7 +36,7 @@ def list_folder(folder: Path) -> Listing:
     """Empty for what cannot be read."""
     listing = Listing()
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        for entry in itertools.islice(entries, MOST_ENTRIES):
+        for entry in itertools.islice(entries, MAX_ENTRIES):
             if not entry.name.startswith(".") and entry.name not in _LITTER:
                 with contextlib.suppress(OSError):  # a link to itself
                     (listing.folders if entry.is_dir() else listing.files).append(entry.name)
@@ -51,7 +51,7 @@ def walk(top: Path) -> Tree:
     seen = set(Path(os.path.realpath(top)).parents)  # so that a link upward does not take in the neighbours
     folders, links = collections.deque([top]), collections.deque[Path]()
     entries = 0
-    while (folders or links) and entries < MOST_ENTRIES:
+    while (folders or links) and entries < MAX_ENTRIES:
         folder = (folders or links).popleft()  # links last, so that a folder goes by its own name
         real = Path(os.path.realpath(folder))
         if real in seen and not folder.name.isdigit():

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from mms import sources
-from mms.common.errors import Error
+from mms.core.errors import Error
 
 
 def fetch_script(bucket: str, prefix: str, destination: Path) -> Path:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mms.common.errors import BadRequest, Error, TooLarge
-from mms.common.messages import Response
+from mms.core.errors import BadRequest, Error, TooLarge
+from mms.core.signature import Signature, Tensor, Tensors, TensorSpec
+from mms.ipc.messages import Response
 from mms.payloads.call import Call, Document, Instances, Target
 from mms.payloads.media import NPY, NPZ, MediaType
 from mms.payloads.shapes import fits
@@ -18,7 +19,6 @@ from mms.tensors.json_decoding import is_base64, to_bytes
 from mms.tensors.json_encoding import encode_predictions
 from mms.tensors.json_parsing import parse
 from mms.tensors.json_predict import decode_inputs
-from mms.tensors.signature import Signature, Tensor, Tensors, TensorSpec
 
 _HEADER_READERS = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
 _MAX_INFLATED_BYTES = 100 * 2**20

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from mms.common.errors import UnsupportedMediaType
-from mms.tensors.signature import Signature, Tensors, TensorSpec
+from mms.core.errors import UnsupportedMediaType
+from mms.core.signature import Signature, Tensors, TensorSpec
 
 REQUEST_KEYS = {"instances", "inputs", "examples"}  # any of these makes an object TF Serving's JSON
 

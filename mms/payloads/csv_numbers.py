@@ -10,9 +10,9 @@ from typing import Any, cast
 import numpy as np
 import simdjson
 
+from mms.core.signature import Tensor
 from mms.payloads import csv_fields
 from mms.payloads.lines import join_lines, line_blocks
-from mms.tensors.signature import Tensor
 
 _FLOATS = {"float32", "float64"}
 _DTYPES = _FLOATS | {"int8", "uint8", "int16", "int32", "int64", "uint32", "uint64"}  # those that JSON has

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from mms.common.errors import BadRequest
+from mms.core.errors import BadRequest
+from mms.core.signature import TensorSpec
 from mms.payloads import csv_fields
 from mms.payloads.call import Document, Instances, Target
 from mms.payloads.csv_rows import Row, Rows
@@ -15,7 +16,6 @@ from mms.payloads.instances import from_instances, tensor_signature
 from mms.payloads.media import TSV, MediaType
 from mms.payloads.shapes import mismatch
 from mms.payloads.text import to_text
-from mms.tensors.signature import TensorSpec
 
 _NAME = re.compile(r"[#\s]*[^\W\d]")
 _VALUE_WORDS = {"na", "n/a", "#n/a", "null", "none", "true", "false"}

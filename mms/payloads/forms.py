@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl
 
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from mms.common.errors import BadRequest
-from mms.common.messages import JSON
+from mms.core.errors import BadRequest
+from mms.ipc.messages import JSON
 from mms.payloads import media, table
 from mms.payloads.call import Call, Target
 

@@ -4,10 +4,10 @@ import functools
 import importlib
 from collections.abc import Callable, Iterable, Iterator
 
-from mms.common.errors import Error
+from mms.core.errors import Error
+from mms.core.signature import Signature
 from mms.payloads import text
 from mms.payloads.call import Document, Instances, Target
-from mms.tensors.signature import Signature
 
 
 def from_instances(instances: Callable[[], Iterable[str]], target: Target) -> Document | Instances:

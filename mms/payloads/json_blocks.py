@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mms.common.errors import StatusError
+from mms.core.errors import StatusError
+from mms.core.signature import Signature, Tensors
 from mms.payloads.call import Instances
 from mms.tensors.json_decoding import is_base64
 from mms.tensors.json_parsing import parse, parse_packed
 from mms.tensors.json_predict import decode_inputs
-from mms.tensors.signature import Signature, Tensors
 
 _PACKED_FROM_BYTES = 4096  # below this, setting up simdjson costs more than it saves
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mms.common.errors import StatusError
+from mms.core.errors import StatusError
+from mms.core.signature import Signature
 from mms.payloads import json_blocks
 from mms.payloads.call import REQUEST_KEYS, Instances
 from mms.payloads.lines import join_lines, line_blocks
 from mms.tensors.json_parsing import parse_packed
 from mms.tensors.json_predict import decode_inputs
-from mms.tensors.signature import Signature
 
 _REQUEST_START = re.compile(r'\s*(\{ *"instances" *: *\[)')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))

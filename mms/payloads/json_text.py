@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
 
-from mms.common.errors import BadRequest
+from mms.core.errors import BadRequest
 from mms.payloads.call import REQUEST_KEYS, Document, Instances, Target
 from mms.payloads.instances import from_instances, join_blocks, tensor_signature
 from mms.payloads.media import MediaType

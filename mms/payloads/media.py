@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from mms.common.messages import JSON
+from mms.ipc.messages import JSON
 
 JSON_LINES = "application/jsonlines"
 CSV = "text/csv"

@@ -2,7 +2,7 @@
 
 import base64
 
-from mms.common.errors import UnsupportedMediaType
+from mms.core.errors import UnsupportedMediaType
 from mms.payloads.call import Document, Target
 from mms.payloads.media import MediaType
 from mms.payloads.text import to_text

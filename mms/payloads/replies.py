@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from mms.common.errors import Error
+from mms.core.errors import Error
 
 
 def read_columns(reply: bytes, numbers_as_text: bool = False) -> dict[str, Any]:

@@ -4,14 +4,14 @@ import functools
 import json
 from collections.abc import Mapping
 
-from mms.common.errors import BadRequest, Error
-from mms.common.messages import JSON, Request, Response
-from mms.common.tfs_routes import Route
+from mms.core.errors import BadRequest, Error
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors, TensorSpec
+from mms.core.tfs_routes import Route
+from mms.ipc.messages import JSON, Request, Response
 from mms.payloads import json_text, replies, shapes, table
 from mms.payloads.call import Call, Document, Instances, Target
 from mms.payloads.media import CSV, NPY, NPZ, reply_type
 from mms.tensors.runtime import Runtime
-from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensors, TensorSpec
 
 # Kernels report a wrong shape as an invalid argument, an internal error or an unimplemented case.
 _KERNEL_STATUSES = (400, 500, 501)

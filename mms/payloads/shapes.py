@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mms.tensors.signature import Signature
+from mms.core.signature import Signature
 
 
 def shape_of(value: Any) -> tuple[int, ...]:

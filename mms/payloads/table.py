@@ -5,8 +5,8 @@ import importlib
 from collections.abc import Callable
 from typing import TypeAlias
 
-from mms.common.errors import UnsupportedMediaType
-from mms.common.messages import JSON
+from mms.core.errors import UnsupportedMediaType
+from mms.ipc.messages import JSON
 from mms.payloads import media
 from mms.payloads.call import Call, Target
 

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator
 
-from mms.common.errors import BadRequest, UnsupportedMediaType
+from mms.core.errors import BadRequest, UnsupportedMediaType
 from mms.payloads.media import MediaType
 
 BLOCK_SIZE = 2**17  # characters: enough to hide the cost of a call, and few enough to stay in the cache

@@ -7,15 +7,15 @@ from urllib.parse import urljoin, urlsplit
 import requests
 from urllib3.exceptions import HTTPError
 
-from mms.common import logs
-from mms.common.errors import BadRequest, Forbidden
-from mms.common.names import NAME
+from mms.core import logs
+from mms.core.errors import BadRequest, Forbidden
+from mms.core.names import NAME
 from mms.sources.snapshots import File, Snapshot, changed
 from mms.sources.source import CHUNK_BYTES, CONNECT_S, LOOK_S, TRANSFER_S, Part, Write, unreadable
 from mms.sources.urls import is_within
 
 READS_SPANS = False
-_MOST_REDIRECTS = 10
+_MAX_REDIRECTS = 10
 _ABSENT = (404, 410)
 
 
@@ -55,7 +55,7 @@ def _get(url: str, allowed: Sequence[str] | None, timeout_s: float) -> Iterator[
     try:
         with _Session() as session:
             session.headers["Accept-Encoding"] = "identity"
-            for _ in range(_MOST_REDIRECTS + 1):
+            for _ in range(_MAX_REDIRECTS + 1):
                 if allowed is not None and not is_within(hop, allowed):
                     how = "" if hop == url else f" redirects to {logs.redact(hop)} which"
                     raise Forbidden(f"{logs.redact(url)}{how} is not under a prefix given with --allow-url.")
@@ -69,7 +69,7 @@ def _get(url: str, allowed: Sequence[str] | None, timeout_s: float) -> Iterator[
                     hop = urljoin(hop, reply.headers["Location"])
     except (requests.RequestException, HTTPError, ValueError) as error:
         raise unreadable(url, _first_cause(error)) from None
-    raise unreadable(url, f"it redirects more than {_MOST_REDIRECTS} times")
+    raise unreadable(url, f"it redirects more than {_MAX_REDIRECTS} times")
 
 
 def _first_cause(error: BaseException) -> BaseException:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from mms.common.names import NAME
+from mms.core.names import NAME
 from mms.sources import local
 from mms.sources.schemes import source_of
 from mms.sources.snapshots import SUFFIXES, Snapshot, is_hidden

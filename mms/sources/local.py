@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mms.sources.snapshots import MOST_FILES, File, Snapshot, changed, is_hidden, too_many_files
+from mms.sources.snapshots import MAX_FILES, File, Snapshot, changed, is_hidden, too_many_files
 from mms.sources.source import CHUNK_BYTES, Part, Write, unreadable
 
 READS_SPANS = False
@@ -68,7 +68,7 @@ def _chunks(part: Part) -> Iterator[bytes]:
 def _walk(top: str) -> Iterator[File]:
     """A link to a folder above itself is left out: it would loop, or take in the neighbours."""
     waiting = [(os.path.realpath(top), "", tuple[str, ...]())]
-    left = MOST_FILES
+    left = MAX_FILES
     while waiting:
         folder, prefix, above = waiting.pop()
         above = (*above, folder)

@@ -4,7 +4,7 @@ import importlib
 import re
 from typing import cast
 
-from mms.common.errors import BadRequest
+from mms.core.errors import BadRequest
 from mms.sources.source import Source
 
 SCHEMES = {

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mms.common import logs
-from mms.common.errors import Conflict, TooLarge
+from mms.core import logs
+from mms.core.errors import Conflict, TooLarge
 
-MOST_FILES = 100_000
+MAX_FILES = 100_000
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".mar", ".onnx")  # of files that are whole models
 
 
@@ -33,7 +33,7 @@ class Snapshot:
             # Consoles make a folder by storing an empty object whose key ends in a slash.
             if file.path.rpartition("/")[2] and not any(map(is_hidden, file.path.split("/"))):
                 kept.append(file)
-            if len(kept) > MOST_FILES:
+            if len(kept) > MAX_FILES:
                 raise too_many_files(url)
         return cls(url, tuple(sorted(kept)))
 
@@ -63,7 +63,7 @@ def is_hidden(name: str) -> bool:
 
 
 def too_many_files(url: str) -> TooLarge:
-    return TooLarge(f"{url} holds more than {MOST_FILES} files")
+    return TooLarge(f"{url} holds more than {MAX_FILES} files")
 
 
 def changed(url: str) -> Conflict:

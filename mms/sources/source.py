@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from mms.common import logs
-from mms.common.errors import Unavailable
+from mms.core import logs
+from mms.core.errors import Unavailable
 from mms.sources.snapshots import File, Snapshot
 
 CHUNK_BYTES = 1 << 20

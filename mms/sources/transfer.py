@@ -13,8 +13,8 @@ from typing import Any
 
 import google_crc32c
 
-from mms.common import logs
-from mms.common.errors import BadRequest, Error, TooLarge, Unavailable
+from mms.core import logs
+from mms.core.errors import BadRequest, Error, TooLarge, Unavailable
 from mms.sources.schemes import is_remote, source_of
 from mms.sources.snapshots import File, Snapshot
 from mms.sources.source import CHUNK_BYTES, Checksum, Part, unreadable

@@ -11,19 +11,19 @@ from collections.abc import Awaitable, Callable
 from pathlib import PurePath
 from typing import Any
 
-from mms.common.errors import BadRequest, Error
-from mms.common.frames import Header
-from mms.common.model_settings import read_overrides
-from mms.common.names import check_name
-from mms.common.registration import Registration
-from mms.common.state import InstanceState
-from mms.supervisor import streams
+from mms.core.errors import BadRequest, Error
+from mms.core.names import check_name
+from mms.core.registration import Registration
+from mms.ipc.frames import Header
+from mms.ipc.state import InstanceState
+from mms.settings.model import read_overrides
 from mms.supervisor.host import Host
 from mms.supervisor.jobs import Jobs
-from mms.supervisor.metrics import Metrics
-from mms.supervisor.recent_log import RecentLog
-from mms.supervisor.registry import Registry
+from mms.supervisor.models.registry import Registry
+from mms.supervisor.processes import streams
 from mms.supervisor.store.store import Store
+from mms.supervisor.telemetry.metrics import Metrics
+from mms.supervisor.telemetry.recent_log import RecentLog
 
 log = logging.getLogger(__name__)
 
@@ -98,15 +98,15 @@ class Control:
         draft = Registration(name or "workflow", url, settings, os.getcwd(), template=template)
         work = self._host.paths.work / str(next(self._host.ids))
         try:
-            recipe = await self._loader.recognise(draft, work)
+            detected = await self._loader.detect(draft, work)
         finally:
             await asyncio.to_thread(shutil.rmtree, work, ignore_errors=True)
-        if recipe.convention != "workflow":
+        if detected.convention != "workflow":
             raise BadRequest("The url has no workflow.json, .yml or .yaml. Load a model with POST /models.")
-        if not (name := name or recipe.name or (None if template else _stem(url))):
+        if not (name := name or detected.name or (None if template else _stem(url))):
             raise BadRequest("The workflow has no name.")
-        registration = dataclasses.replace(draft, name=check_name(name), version=version or recipe.version)
-        await self._registry.members.check(name, recipe.options["definition"].outsiders)
+        registration = dataclasses.replace(draft, name=check_name(name), version=version or detected.version)
+        await self._registry.members.check(name, detected.options["definition"].outsiders)
         if synchronous:
             await self._registry.load(registration)
         else:

@@ -5,18 +5,18 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from mms.common.boards import Traffic
-from mms.common.frames import Header
-from mms.common.paths import Paths
-from mms.common.settings import Settings
+from mms.ipc.counters import InFlightCounters
+from mms.ipc.frames import Header
+from mms.ipc.paths import Paths
 from mms.loading.prepare import Loader
-from mms.supervisor.ballast import Ballast
-from mms.supervisor.children import Children
-from mms.supervisor.gpus import Gpus
-from mms.supervisor.launcher import Launcher
-from mms.supervisor.memory import MemoryGuard
-from mms.supervisor.ports import Ports
-from mms.supervisor.totals import Totals
+from mms.settings.server import Settings
+from mms.supervisor.processes.children import Children
+from mms.supervisor.processes.launcher import Launcher
+from mms.supervisor.resources.disk_reserve import Ballast
+from mms.supervisor.resources.gpus import Gpus
+from mms.supervisor.resources.memory import MemoryGuard
+from mms.supervisor.resources.ports import Ports
+from mms.supervisor.telemetry.totals import Totals
 
 
 @dataclass
@@ -27,13 +27,13 @@ class Host:
     launcher: Launcher
     loader: Loader
     ports: Ports
-    traffic: Traffic
+    traffic: InFlightCounters
     memory: MemoryGuard
     ballast: Ballast
     gpus: Gpus = field(default_factory=Gpus)
     stop_by: float | None = None  # set when the server begins to stop; one deadline for all its services
     totals: Totals = field(default_factory=Totals)
-    free_rows: list[int] = field(default_factory=lambda: list(reversed(range(Traffic.ROWS))))
+    free_rows: list[int] = field(default_factory=lambda: list(reversed(range(InFlightCounters.ROWS))))
     ids: Iterator[int] = field(default_factory=lambda: itertools.count(1))  # never reused
     # How recent instances ended, by id, for the senders of their unanswered requests.
     obituaries: OrderedDict[int, Header] = field(default_factory=OrderedDict)
@@ -50,7 +50,7 @@ class Host:
             Launcher(children),
             loader,
             ports,
-            Traffic(paths.traffic),
+            InFlightCounters(paths.traffic),
             MemoryGuard(settings.memory_reserve_mb),
             Ballast(paths.run, paths.state),
         )

@@ -7,16 +7,16 @@ import socket
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from mms.common.errors import Error, NotFound, Unavailable
-from mms.common.frames import Header
-from mms.common.paths import JobPaths
-from mms.common.registration import JobRegistration
-from mms.common.state import WhilePending
+from mms.core.errors import Error, NotFound, Unavailable
+from mms.core.registration import JobRegistration
+from mms.ipc.frames import Header
+from mms.ipc.paths import JobPaths
+from mms.ipc.state import WhilePending
 from mms.supervisor.host import Host
-from mms.supervisor.model import Model
-from mms.supervisor.publisher import Publisher
-from mms.supervisor.registry import Registry
-from mms.supervisor.service import Service
+from mms.supervisor.models.model import Model
+from mms.supervisor.models.publisher import Publisher
+from mms.supervisor.models.registry import Registry
+from mms.supervisor.processes.service import Service
 from mms.supervisor.tasks import background
 
 

@@ -11,18 +11,18 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from mms.common.errors import Error
-from mms.common.paths import Paths
-from mms.common.registration import Registration
-from mms.common.settings import Settings
-from mms.supervisor import folders
+from mms.core.errors import Error
+from mms.core.registration import Registration
+from mms.ipc.paths import Paths
+from mms.settings.server import Settings
 from mms.supervisor.control import Control
 from mms.supervisor.host import Host
 from mms.supervisor.jobs import Jobs
-from mms.supervisor.listener import listen, url_of
-from mms.supervisor.model import Model
-from mms.supervisor.registry import Registry
-from mms.supervisor.service import Service
+from mms.supervisor.models.model import Model
+from mms.supervisor.models.registry import Registry
+from mms.supervisor.processes.service import Service
+from mms.supervisor.resources import folders
+from mms.supervisor.resources.listener import listen, url_of
 from mms.supervisor.store.store import Store
 from mms.supervisor.tasks import background, until
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mms.common.errors import Code, StatusError
-from mms.tensors.signature import Tensor, Tensors
+from mms.core.errors import Code, StatusError
+from mms.core.signature import Tensor, Tensors
 
 _MAX_REMEMBERED_LAYOUTS = 1024
 

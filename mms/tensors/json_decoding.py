@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mms.common.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import Code, InvalidArgument, StatusError
+from mms.core.signature import Tensor
 from mms.tensors.json_parsing import preview
-from mms.tensors.signature import Tensor
 
 _FLOAT_CODES = {"float32": "f", "float64": "d"}
 _INT32_RANGE = range(-(2**31), 2**31)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from mms.common.errors import InvalidArgument
-from mms.tensors.signature import Tensor, Tensors
+from mms.core.errors import InvalidArgument
+from mms.core.signature import Tensor, Tensors
 
 _FLOATS = {np.dtype("float32"), np.dtype("float64")}
 _NUMBERS = _FLOATS | set(

@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 import simdjson
 
-from mms.common.errors import InvalidArgument
+from mms.core.errors import InvalidArgument
 
 MAX_DEPTH = 100
 

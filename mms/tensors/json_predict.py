@@ -5,11 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mms.common.errors import InvalidArgument, StatusError
+from mms.core.errors import InvalidArgument, StatusError
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
 from mms.tensors.json_decoding import is_base64, stack_rows, to_tensor
 from mms.tensors.json_encoding import encode_predictions
 from mms.tensors.json_parsing import parse, parse_packed, preview
-from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
 
 # Takes a signature's name, the inputs and a deadline.
 Runner: TypeAlias = Callable[[str, Tensors, float | None], Tensors]

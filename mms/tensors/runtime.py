@@ -2,8 +2,8 @@
 
 from typing import Any, Protocol
 
-from mms.common.tfs_routes import Route
-from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensors
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors
+from mms.core.tfs_routes import Route
 
 
 class Runtime(Protocol):

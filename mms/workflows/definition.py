@@ -9,20 +9,20 @@ from typing import Any
 
 import yaml
 
-from mms.common import values
-from mms.common.errors import BadRequest
-from mms.common.names import NAME
+from mms.core.errors import BadRequest
+from mms.core.names import NAME
+from mms.settings import parsers
 
 IN, OUT = "in", "out"
 FEEDBACK = "FEEDBACK"  # the method of a request that teaches an ensemble; no inference route lets it through
 
-_MOST_STEPS = 1000  # YAML's anchors can make a short text stand for a huge one
-_ENSEMBLE_FIELDS: dict[str, values.Parser[Any]] = {
-    "method": values.choice("mean", "majority", "weighted_vote"),
-    "latency_ms": values.number(0.001, 1e9),
-    "retry_seconds": values.seconds,
-    "accuracy": values.number(0, 1),
-    "window": values.integer(1, 2000),
+_MAX_STEPS = 1000  # YAML's anchors can make a short text stand for a huge one
+_ENSEMBLE_FIELDS: dict[str, parsers.Parser[Any]] = {
+    "method": parsers.choice("mean", "majority", "weighted_vote"),
+    "latency_ms": parsers.number(0.001, 1e9),
+    "retry_seconds": parsers.seconds,
+    "accuracy": parsers.number(0, 1),
+    "window": parsers.integer(1, 2000),
 }
 
 
@@ -110,7 +110,7 @@ def _definition(content: object) -> Definition:
     version = str(version) if isinstance(version, int | float) else version
     return Definition(
         name=None if top.get("name") is None else _name(top["name"]),
-        version=None if version is None else _checked("version", values.version, version),
+        version=None if version is None else _checked("version", parsers.version, version),
         models=models,
         functions=functions,
         steps=steps and _needed(steps),
@@ -127,7 +127,7 @@ def _table(value: object, what: str) -> dict[str, Any]:
     return value
 
 
-def _checked(what: str, parser: values.Parser[Any], value: object) -> Any:
+def _checked(what: str, parser: parsers.Parser[Any], value: object) -> Any:
     if isinstance(value, list | dict):
         raise _invalid(f"{what} must be a single value")
     try:
@@ -137,7 +137,7 @@ def _checked(what: str, parser: values.Parser[Any], value: object) -> Any:
 
 
 def _name(value: object) -> str:
-    if not NAME.fullmatch(name := _checked("a name", values.text, value)):
+    if not NAME.fullmatch(name := _checked("a name", parsers.text, value)):
         raise _invalid(f"the name {name!r:.80} must match {NAME.pattern}")
     return str(name)
 
@@ -147,11 +147,11 @@ def _member(alias: str, value: object) -> Member:
     url = settings.pop("url", None) or settings.pop("modelUrl", None)
     if any(isinstance(each, list | dict) for each in settings.values()):
         raise _invalid(f"each setting of model {alias} must be a single value")
-    return Member(_checked(f"the url of model {alias}", values.text, url), settings)
+    return Member(_checked(f"the url of model {alias}", parsers.text, url), settings)
 
 
 def _function(alias: str, value: object) -> str:
-    reference = str(_checked(f"function {alias}", values.text, value))
+    reference = str(_checked(f"function {alias}", parsers.text, value))
     module, _, attribute = reference.rpartition(":")
     if not module or not attribute.isidentifier():
         raise _invalid(f"function {alias} must be MODULE:FUNCTION or FILE.py:FUNCTION, not {value!r:.80}")
@@ -221,8 +221,8 @@ class _Compiler:
         return argument
 
     def _nest(self, step: Step) -> str:
-        if len(self.steps) >= _MOST_STEPS:
-            raise _invalid(f"it has more than {_MOST_STEPS} steps")
+        if len(self.steps) >= _MAX_STEPS:
+            raise _invalid(f"it has more than {_MAX_STEPS} steps")
         key = f"{step.name}#{len(self.steps)}"
         while key in self._table or key in self.steps:
             key += "#"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 
-from mms.common.errors import DeadlineExceeded, Error
+from mms.core.errors import DeadlineExceeded, Error
 from mms.workflows import voting
 from mms.workflows.definition import IN, OUT, Kind, Step
 from mms.workflows.payload import Payload, Value, parsed

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from mms.common.errors import BadRequest
-from mms.common.messages import JSON
+from mms.core.errors import BadRequest
+from mms.ipc.messages import JSON
 
 _AS_INPUT = {"predictions": "instances", "outputs": "inputs"}
 # `curl -d` calls JSON a form, and a handle() function sends it with no type.

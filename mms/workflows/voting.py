@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from mms.common.errors import Error
+from mms.core.errors import Error
 
 Label = str | int | float
 Weights = Mapping[tuple[str, Label], float]  # by member and class

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from mms.common.errors import StatusError
+from mms.core.errors import StatusError
 
 
 def publish(source, version_folder):

@@ -11,7 +11,7 @@ import pytest
 import requests
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from mms.common.errors import StatusError
+from mms.core.errors import StatusError
 from mms.engine import config
 from mms.engine.flags import Flags, parse
 from mms.engine.options import ModelConfig, Specific

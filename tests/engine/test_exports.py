@@ -13,10 +13,10 @@ import psutil
 import pytest
 from google.protobuf import text_format
 
-from mms.common.errors import Code
+from mms.core.errors import Code
+from mms.core.signature import DEFAULT_SIGNATURE, TensorSpec
 from mms.engine.protos import saved_model_pb2
 from mms.tensors.batching import BatchPolicy
-from mms.tensors.signature import DEFAULT_SIGNATURE, TensorSpec
 from tests.engine.embedded import failure, floats, publish
 
 pytest_plugins = ["tests.engine.embedded_fixtures"]

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from google.protobuf import text_format
 
-from mms.common.errors import Code
+from mms.core.errors import Code
 from mms.engine.options import All, Latest, ModelConfig, Specific, model_configs
 from mms.engine.protos import get_model_status_pb2, model_server_config_pb2
 from tests.engine.embedded import failure, floats, publish

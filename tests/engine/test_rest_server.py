@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mms.common.errors import Error, InvalidArgument
-from mms.common.tfs_routes import Route, parse_route
+from mms.core.errors import Error, InvalidArgument
+from mms.core.tfs_routes import Route, parse_route
 from mms.engine.http_server import RestServer
 from tests.support.system import is_listening
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mms.common.errors import Code
+from mms.core.errors import Code
 from mms.engine import warmup
 from tests.engine.embedded import failure, publish
 

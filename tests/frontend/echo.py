@@ -9,11 +9,11 @@ from urllib.parse import unquote
 
 from gunicorn.app.base import BaseApplication
 
-from mms.common.errors import Error
-from mms.common.messages import Response
-from mms.common.settings import Settings
+from mms.core.errors import Error
 from mms.frontend import worker
 from mms.frontend.http import wsgi
+from mms.ipc.messages import Response
+from mms.settings.server import Settings
 
 REPORTED = ("HTTP_", "CONTENT_", "RAW_URI", "PATH_INFO", "QUERY_STRING", "REQUEST_METHOD", "SERVER_PROTOCOL")
 counts = {"closed": 0, "sleeping": 0}

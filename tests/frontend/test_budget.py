@@ -7,7 +7,7 @@ import random
 import gevent
 import pytest
 
-from mms.common.errors import Unavailable
+from mms.core.errors import Unavailable
 from mms.frontend.http.budget import BodyBudget
 from tests.frontend.conftest import Client, post
 from tests.support.server import error_of

@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 
-from mms.common.frames import pack_head
+from mms.ipc.frames import pack_head
 
 WORDS = [
     *b"charset= charset*= *0= *1*= '' %00 %ff utf-7 utf-16 utf-8-sig idna header=present +2AA- q=".split(),

@@ -7,14 +7,15 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from mms.common import frames, tfs_routes
-from mms.common.errors import Error
+from mms.core import tfs_routes
+from mms.core.errors import Error
+from mms.core.signature import Signature, TensorSpec
 from mms.engine import http_wire
+from mms.ipc import frames
 from mms.payloads import media, table
 from mms.payloads.call import Document, Instances, Target
 from mms.tensors import json_parsing, json_predict
 from mms.tensors.json_encoding import encode_predictions
-from mms.tensors.signature import Signature, TensorSpec
 
 SIGNATURES = [
     Signature("serving_default", {name: TensorSpec(*spec) for name, spec in inputs.items()}, {})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mms.common.errors import BadRequest, UnsupportedMediaType
+from mms.core.errors import BadRequest, UnsupportedMediaType
 from mms.payloads.media import CSV, JSON, parse_media_type, reply_type
 from tests.payloads.test_formats import ANY, BYTE, F3, TEXT, instances
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mms.common.errors import Error
+from mms.core.errors import Error
 from tests.fuzz.seeds import SEEDS
 from tests.fuzz.targets import TARGETS, refusals
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mms.common.errors import BadRequest, Forbidden
-from mms.common.settings import Settings
+from mms.core.errors import BadRequest, Forbidden
 from mms.jobs import inputs
 from mms.jobs.files import Files
 from mms.jobs.spec import Source
+from mms.settings.server import Settings
 from tests.support.packing import write_files
 
 

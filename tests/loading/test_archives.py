@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mms.common.errors import BadRequest, Conflict, TooLarge
+from mms.core.errors import BadRequest, Conflict, TooLarge
 from mms.loading.archives import unpack
 
 FILES = {"1/saved_model.pb": random.Random(0).randbytes(3000), "code/inference.py": b"pass\n"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mms.common.errors import Error, Exhausted
+from mms.core.errors import Error, Exhausted
 from mms.loading.dependencies import clashes, resolve
 from mms.loading.requirements import find_requirements
 from tests.support.wheels import OFFLINE_PIP, build_wheel, package_files, write_files

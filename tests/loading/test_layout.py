@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from mms.common.errors import BadRequest
+from mms.core.errors import BadRequest
 from mms.loading import tree
 from mms.loading.layout import lone_archive, nothing_found, survey
 
@@ -131,7 +131,7 @@ def test_links_are_followed_and_loops_end(make):
 
 
 def test_a_huge_tree_is_not_searched_to_its_end(make, monkeypatch):
-    monkeypatch.setattr(tree, "MOST_ENTRIES", 50)
+    monkeypatch.setattr(tree, "MAX_ENTRIES", 50)
     top = make("m/1/ " + " ".join(f"z/a/{number}/x" for number in range(60)))
     with pytest.raises(BadRequest, match="too many files"):
         survey(top, "given", False)

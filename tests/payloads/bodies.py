@@ -2,7 +2,7 @@
 
 import random
 
-from mms.tensors.signature import Signature, TensorSpec
+from mms.core.signature import Signature, TensorSpec
 
 DTYPES = ["float32"] * 4 + [
     "float64",

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mms.common.errors import BadRequest, Error
+from mms.core.errors import BadRequest, Error
+from mms.core.signature import Signature, TensorSpec
 from mms.instance.runtimes import child_json
 from mms.payloads import encode_reply, table
 from mms.payloads.call import Document, Target
 from mms.payloads.forms import Part, parse_form
 from mms.payloads.media import CSV, NPY, URL_ENCODED, reply_type
-from mms.tensors.signature import Signature, TensorSpec
 
 JSON = "application/json"
 ANY = {"x": TensorSpec("float32", None)}
@@ -199,7 +199,7 @@ def test_text_formats_and_the_child_runtime_need_no_numpy_or_protobuf():
     code = (
         "import sys; sys.modules.update(numpy=None, google=None, grpc=None);"
         "import mms.instance.runtimes.child, mms.instance.conventions.plain;"
-        "from mms.payloads import call, table; from mms.tensors.signature import Signature, TensorSpec;"
+        "from mms.payloads import call, table; from mms.core.signature import Signature, TensorSpec;"
         "target = call.Target('predict', lambda: Signature('', {'x': TensorSpec('float32', None)}, {}));"
         "calls = [table.decode(b'1\\n2', kind, target) for kind in ('text/csv', 'application/jsonlines')];"
         "assert calls == [call.Document(b'{\"instances\":[1,2]}')] * 2"

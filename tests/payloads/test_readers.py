@@ -6,13 +6,13 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from mms.common.errors import Error
+from mms.core.errors import Error
+from mms.core.signature import TensorSpec
 from mms.payloads import csv_numbers, csv_text, json_blocks, json_lines, json_text, table, text
 from mms.payloads.call import Document, Instances, Target
 from mms.payloads.media import CSV, JSON_LINES
 from mms.tensors.json_parsing import parse
 from mms.tensors.json_predict import decode_inputs
-from mms.tensors.signature import TensorSpec
 from tests.payloads.bodies import random_case
 from tests.payloads.test_formats import ANY, TEXT, decode, instances
 

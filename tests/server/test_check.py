@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from mms.common.samples import sample_request
+from mms.core.samples import sample_request
 from tests.support.system import MMS
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mms.common.errors import NotFound, Unavailable
+from mms.core.errors import NotFound, Unavailable
 from mms.instance.conventions.cortex.models import ModelStore
 from tests.support.packing import write_files
 from tests.support.system import free_ports
@@ -101,8 +101,9 @@ def test_a_poller_that_dies_ends_the_process(tmp_path):
     models = described(write_files(tmp_path, {"a/w": "1"})) | {"poll_s": 0.01}
     script = f"""
 import time
-from mms.instance.conventions.cortex import models, surroundings
-surroundings.watch_threads()
+from mms.instance.conventions.cortex import models
+from mms.instance.conventions.cortex import environment
+environment.watch_threads()
 store = models.ModelStore({models}, None, None)
 store.refresh = None
 store.follow()

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from mms.common import nvml
-from mms.common.settings import MIB
+from mms.core.units import MIB
 from mms.instance.gpu import has_context
+from mms.system import nvml
 from tests.server.test_onnx import doubler
 from tests.support.server import error_of
 from tests.support.system import wait_for

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mms.loading.kinds.manifest import FILE, declared_name
+from mms.loading.detection.manifest import FILE, declared_name
 from tests.support.server import error_of
 from tests.support.system import ROOT, wait_for
 

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 from onnx import parser
 
-from mms.common.errors import DeadlineExceeded, StatusError
+from mms.core.errors import DeadlineExceeded, StatusError
 from mms.instance.runtimes.onnx_graph import Graph
 from mms.instance.runtimes.watchdog import Watchdog
 from tests.support.server import error_of

@@ -11,12 +11,12 @@ import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
-from mms.common import tfs_routes
-from mms.common.model_settings import MODEL_SETTINGS
-from mms.common.settings import Settings
-from mms.frontend.app import DIALECTS
+from mms.core import tfs_routes
+from mms.frontend.app import ROUTE_MODULES
 from mms.frontend.inference import ROUTES
 from mms.frontend.openapi.document import describe
+from mms.settings.model import MODEL_SETTINGS
+from mms.settings.server import Settings
 from tests.support.system import wait_for
 
 TOKEN = {"Authorization": "Bearer secret"}
@@ -61,7 +61,7 @@ def test_a_load_takes_every_declared_setting(document):
 @pytest.mark.parametrize("store", [None, "/store"])
 def test_it_has_exactly_the_real_routes(store):
     app, settings = falcon.App(), Settings(store=store)
-    for dialect in DIALECTS:
+    for dialect in ROUTE_MODULES:
         dialect.add_routes(app, SimpleNamespace(settings=settings, client=None))
     real = {
         (method.method, re.sub(r"^/ui/.+\.\w+$", "/ui/{file}", route.path))

@@ -36,7 +36,8 @@ STRAY_REPLY = """
             while "job" not in frame.f_locals:
                 frame = frame.f_back
             job = frame.f_locals["job"]
-            job.channel.send({"ticket": job.ticket, "reply": ("text/plain", 200, None)}, b"stray")
+            head = {"request_number": job.request_number, "reply": ("text/plain", 200, None)}
+            job.channel.send(head, b"stray")
         return data and [bytes(data[0]["body"])]
 """
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mms.common.cgroups import _folders
+from mms.system.cgroups import _folders
 from tests.support.faults import traffic, wait_for_more
 from tests.support.packing import with_script, write_files
 from tests.support.server import error_of

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from mms.common.errors import Error
+from mms.core.errors import Error
 from mms.loading.universal import fetch_script
 
 SCRIPT = """

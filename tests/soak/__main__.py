@@ -24,7 +24,7 @@ from tests.soak.report import FAILED_CALL, UNCLEAN, Report
 from tests.support.server import Server
 
 CLIENTS = 6
-MOST_REQUESTS_PER_CLIENT_SECOND = 1000
+MAX_REQUESTS_PER_CLIENT_SECOND = 1000
 FEWEST_LOADED = 14
 
 
@@ -56,7 +56,7 @@ class Soak:
             ]
             for index in range(CLIENTS):
                 client = Client(self._server.port, self._fleet, self._random(index), keep_alive=index % 2)
-                most = seconds * MOST_REQUESTS_PER_CLIENT_SECOND
+                most = seconds * MAX_REQUESTS_PER_CLIENT_SECOND
                 jobs.append(pool.submit(client.run, self.report, lambda: time.monotonic() > end, most))
             for job in jobs:
                 job.result()

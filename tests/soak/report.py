@@ -9,7 +9,7 @@ from tests.soak.levels import TOLERANCES
 FAILED_CALL = "failed management calls"
 UNCLEAN = "faults in the server's log or exit"
 _FAULTS = (WRONG, LOST, FAILED_CALL, UNCLEAN)
-_MOST_EXAMPLES = 5
+_MAX_EXAMPLES = 5
 
 
 class Report:
@@ -21,7 +21,7 @@ class Report:
     def count(self, what, detail=""):
         with self._lock:
             self._counts[what] += 1
-            if what in _FAULTS and self._counts[what] <= _MOST_EXAMPLES:
+            if what in _FAULTS and self._counts[what] <= _MAX_EXAMPLES:
                 print(f"{what}: {detail:.400}", flush=True)
 
     def failures(self):

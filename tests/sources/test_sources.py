@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from mms import sources
-from mms.common.errors import BadRequest, Conflict, Error, Forbidden, TooLarge, Unavailable
+from mms.core.errors import BadRequest, Conflict, Error, Forbidden, TooLarge, Unavailable
 from mms.sources import s3, transfer
 from tests.sources import web
 from tests.support.packing import write_files

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mms.supervisor.eviction import Resident, idle, must_yield, victim
+from mms.supervisor.policy.eviction import Resident, idle, must_yield, victim
 
 times = st.floats(0, 100)
 residents = st.lists(

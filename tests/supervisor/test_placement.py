@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mms.common import nvml
-from mms.common.errors import BadRequest, Exhausted
-from mms.supervisor.gpus import Gpus
-from mms.supervisor.placement import CONTEXT_BYTES, choose, visible
+from mms.core.errors import BadRequest, Exhausted
+from mms.supervisor.policy.placement import CONTEXT_BYTES, choose, visible
+from mms.supervisor.resources.gpus import Gpus
+from mms.system import nvml
 
 UUIDS = {0: "GPU-aa11", 1: "GPU-ab22", 2: "GPU-cc33"}
 free_memory = st.dictionaries(st.integers(0, 7), st.integers(-10, 100), min_size=1)

@@ -1,8 +1,8 @@
 import pytest
 
-from mms.common.errors import TooLarge
-from mms.common.settings import Settings
+from mms.core.errors import TooLarge
 from mms.loading.roots import Roots
+from mms.settings.server import Settings
 from tests.support.packing import write_files
 
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mms.client.versions import order
-from mms.supervisor.scaling import Bounds, Load, Scale, rescale
+from mms.supervisor.policy.scaling import Bounds, Load, Scale, rescale
 
 BOUNDS = Bounds(fewest=1, most=8, capacity=2, idle_s=10)
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from mms.common.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import Code, InvalidArgument, StatusError
 from mms.tensors.batching import Batcher, BatchPolicy
 from tests.support.system import wait_for
 

@@ -6,11 +6,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from mms.common.errors import Error, NotFound
+from mms.core.errors import Error, NotFound
+from mms.core.signature import Signature, TensorSpec
 from mms.tensors import json_predict
 from mms.tensors.json_encoding import encode_predictions
 from mms.tensors.json_parsing import MAX_DEPTH, parse, parse_packed, parse_plain
-from mms.tensors.signature import Signature, TensorSpec
 
 DTYPES = ["float32", "float64", "uint8", "int32", "int64", "uint32", "uint64", "bool", "string"]
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mms.common.errors import Error
+from mms.core.errors import Error
 from mms.workflows import policy, voting
 from mms.workflows.ballots import Ballot, Ballots
 from mms.workflows.definition import Ensemble

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mms.common.errors import BadRequest, Error
+from mms.core.errors import BadRequest, Error
 from mms.workflows.definition import parse
 from mms.workflows.evaluation import evaluate
 from mms.workflows.payload import Payload, as_input, parsed

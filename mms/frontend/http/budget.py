@@ -8,8 +8,8 @@ from time import monotonic
 
 from gevent.event import Event
 
-from mms.common.errors import Unavailable
-from mms.common.settings import MIB
+from mms.core.errors import Unavailable
+from mms.core.units import MIB
 
 # One model may hold this many times what is still free. Busy models therefore always leave room for others.
 _SHARE_OF_FREE = 3

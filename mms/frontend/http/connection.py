@@ -7,12 +7,12 @@ from typing import TypeAlias
 import gevent
 import orjson
 
-from mms.common.errors import Error, Unavailable
-from mms.common.messages import JSON, Response
+from mms.core.errors import Error, Unavailable
 from mms.frontend.http.budget import BodyBudget
 from mms.frontend.http.channel import Channel
 from mms.frontend.http.request import HttpRequest
 from mms.frontend.http.response import ClientGone, ResponseWriter
+from mms.ipc.messages import JSON, Response
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import re
 
 import gevent
 
-from mms.common.errors import BadRequest, Error
+from mms.core.errors import BadRequest, Error
 from mms.frontend.http.channel import BLOCK, SLOWEST_BYTES_PER_S, Channel
 from mms.frontend.http.head import MAX_FIELD, Head, read_fields
 

@@ -5,7 +5,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
-from mms.common.errors import BadRequest, Error
+from mms.core.errors import BadRequest, Error
 from mms.frontend.http.channel import Channel
 
 MAX_REQUEST_LINE = 4094

@@ -4,8 +4,8 @@ import io
 import zlib
 from collections.abc import Callable
 
-from mms.common.errors import BadRequest, Error, TooLarge, UnsupportedMediaType
-from mms.common.settings import MIB
+from mms.core.errors import BadRequest, Error, TooLarge, UnsupportedMediaType
+from mms.core.units import MIB
 from mms.frontend.http import request_ids
 from mms.frontend.http.budget import BodyBudget, Reservation
 from mms.frontend.http.channel import BLOCK, Channel

@@ -9,12 +9,12 @@ from http import HTTPStatus
 
 import gevent
 
-from mms.common.errors import Error
-from mms.common.messages import Response
+from mms.core.errors import Error
 from mms.frontend.http import request_ids
 from mms.frontend.http.channel import BLOCK, Channel
 from mms.frontend.http.framing import TOKEN
 from mms.frontend.http.request import HttpRequest
+from mms.ipc.messages import Response
 
 _NAME = re.compile(TOKEN)
 _CONTROL = re.compile(r"[^\t\x20-\x7e\x80-\xff]")

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from mms.common.messages import Response
 from mms.frontend.http.request import HttpRequest
+from mms.ipc.messages import Response
 
 REQUEST = "mms.request"  # This key of the environ holds the HttpRequest.
 

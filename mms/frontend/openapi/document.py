@@ -5,10 +5,10 @@ from http import HTTPStatus
 from typing import Any
 
 import mms
-from mms.common.messages import JSON
-from mms.common.settings import Settings
 from mms.frontend.openapi.routes import Content, Route, by_subject
 from mms.frontend.openapi.schemas import MODEL_NAME, SCHEMAS, TEXT, Schema, ref
+from mms.ipc.messages import JSON
+from mms.settings.server import Settings
 
 _ERRORS = {
     400: "A malformed request.",

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from mms.common import attributes
-from mms.common.messages import JSON
-from mms.common.settings import Settings
+from mms.core import attributes
 from mms.frontend.openapi.schemas import BOOLEAN, INTEGER, OBJECT, TEXT, Schema, array, noted, ref
+from mms.ipc.messages import JSON
+from mms.settings.server import Settings
 
 Content = Mapping[str, Schema]  # by media type
 

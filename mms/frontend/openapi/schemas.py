@@ -4,10 +4,10 @@ import typing
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from mms.common.model_settings import MODEL_SETTINGS, ModelSettings
-from mms.common.names import NAME
-from mms.common.state import InstanceState, ModelStatus
-from mms.frontend.dialects.management import CHANGEABLE, SPELLINGS
+from mms.core.names import NAME
+from mms.frontend.routes.management import CHANGEABLE, SPELLINGS
+from mms.ipc.state import InstanceState, ModelStatus
+from mms.settings.model import MODEL_SETTINGS, ModelSettings
 
 Schema: TypeAlias = dict[str, Any]
 

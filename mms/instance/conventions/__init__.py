@@ -1,19 +1,19 @@
-"""A convention adapts one style of user code. Each is a module with `start(assignment, runtime)`."""
+"""A convention adapts one style of user code. Each is a module with `start(spec, runtime)`."""
 
 import importlib
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from mms.common.errors import Error
-from mms.common.messages import Request, Response
-from mms.common.plan import Assignment
+from mms.core.errors import Error
+from mms.ipc.messages import Request, Response
+from mms.ipc.plan import InstanceSpec
 from mms.tensors.runtime import Runtime
 
 CONVENTIONS = {
-    "handle": "mms.instance.conventions.handle",
+    "handle": "mms.instance.conventions.mms_handle",
     "none": "mms.instance.conventions.plain",
     "cortex": "mms.instance.conventions.cortex",
-    "sagemaker": "mms.instance.conventions.sagemaker",
+    "sagemaker": "mms.instance.conventions.sagemaker_tf",
     "workflow": "mms.instance.conventions.workflow",
 }
 
@@ -22,10 +22,10 @@ Handler: TypeAlias = Callable[[Request], Response]
 BatchHandler: TypeAlias = Callable[[list[Request]], Sequence[Response | Error]]
 
 
-def open_handler(assignment: Assignment, runtime: Runtime) -> BatchHandler:
+def open_handler(spec: InstanceSpec, runtime: Runtime) -> BatchHandler:
     """Call on the main thread, once the runtime serves: user code may use it while it is imported."""
-    plan = assignment.plan
-    handler = importlib.import_module(CONVENTIONS[plan.convention]).start(assignment, runtime)
+    plan = spec.plan
+    handler = importlib.import_module(CONVENTIONS[plan.convention]).start(spec, runtime)
     return handler if plan.batches_requests else lambda requests: [handler(requests[0])]
 
 

@@ -1,15 +1,15 @@
 """No user code: the request goes to the runtime."""
 
 from mms import payloads
-from mms.common import attributes
-from mms.common.messages import Request, Response
-from mms.common.plan import Assignment
+from mms.core import attributes
 from mms.instance.conventions import Handler
+from mms.ipc.messages import Request, Response
+from mms.ipc.plan import InstanceSpec
 from mms.tensors.runtime import Runtime
 
 
-def start(assignment: Assignment, runtime: Runtime) -> Handler:
-    plan = assignment.plan
+def start(spec: InstanceSpec, runtime: Runtime) -> Handler:
+    plan = spec.plan
 
     def handle(request: Request) -> Response:
         header = request.headers.get(attributes.HEADER, "")

@@ -1,8 +1,8 @@
-"""A runtime runs tensors. Each is a module with `start(assignment)`, and `preload()` if it has a template."""
+"""A runtime runs tensors. Each is a module with `start(spec)`, and `preload()` if it has a template."""
 
 import importlib
 
-from mms.common.plan import Assignment
+from mms.ipc.plan import InstanceSpec
 from mms.tensors.runtime import Runtime
 
 RUNTIMES = {
@@ -13,7 +13,7 @@ RUNTIMES = {
 }
 
 
-def open_runtime(assignment: Assignment) -> Runtime:
+def open_runtime(spec: InstanceSpec) -> Runtime:
     """Call on the main thread. Returns once every version can serve, on the instance's ports too."""
-    runtime: Runtime = importlib.import_module(RUNTIMES[assignment.plan.runtime]).start(assignment)
+    runtime: Runtime = importlib.import_module(RUNTIMES[spec.plan.runtime]).start(spec)
     return runtime

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from mms.common.model_settings import ModelSettings
-from mms.instance import measures
+from mms.instance import metrics
+from mms.settings.model import ModelSettings
 
 if TYPE_CHECKING:
     from mms.tensors.batching import BatchPolicy
@@ -31,5 +31,5 @@ def batch_policy(settings: ModelSettings) -> "BatchPolicy | None":
         delay_s,
         batch_threads(settings),
         queued_batches(settings),
-        on_run=measures.note_batch,
+        on_run=metrics.note_batch,
     )

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any
 import orjson
 import psutil
 
-from mms.common import system
-from mms.common.errors import Error, PortTaken, StatusError
-from mms.common.plan import Assignment
-from mms.common.tfs_routes import Route
+from mms.core.errors import Error, PortTaken, StatusError
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
+from mms.core.tfs_routes import Route
 from mms.instance import gpu
 from mms.instance.runtimes.child_config import command_line
 from mms.instance.runtimes.metadata import read_signatures
-from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
+from mms.ipc.plan import InstanceSpec
+from mms.system import processes
 
 if TYPE_CHECKING:
     from mms.instance.runtimes.child_grpc import GrpcClient
@@ -31,30 +31,30 @@ _POLL_S = 0.02
 
 
 class Child:
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
-        self._ports = {port for port in (assignment.rest_port, assignment.grpc_port) if port}
+    def __init__(self, spec: InstanceSpec) -> None:
+        self._spec = spec
+        self._ports = {port for port in (spec.rest_port, spec.grpc_port) if port}
         self._idle: list[http.client.HTTPConnection] = []
         self._signatures: dict[Route, dict[str, Signature]] = {}  # the versions are fixed at load
         self._closing = False
         # The death signal follows the spawning thread, so this is the main one, and the only one yet.
         self._process = subprocess.Popen(
-            command_line(assignment),
+            command_line(spec),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            preexec_fn=functools.partial(system.die_with_parent, os.getpid()),
+            preexec_fn=functools.partial(processes.die_with_parent, os.getpid()),
         )
         self._last_printed = ""
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
         self._wait_for_ports()
-        for name, versions in assignment.plan.servables.items():
+        for name, versions in spec.plan.servables.items():
             while not self._is_available(name, set(versions)):
                 time.sleep(_POLL_S)
-        if assignment.device.gpu is not None and not any(
+        if spec.device.gpu is not None and not any(
             gpu.has_context(each.pid) for each in _family(self._process.pid)
         ):
-            gpu.give_up(assignment.device, "TF Serving did not take it; install a build with CUDA")
+            gpu.fall_back_to_cpu(spec.device, "TF Serving did not take it; install a build with CUDA")
         threading.Thread(target=self._share_its_fate, daemon=True).start()
 
     def rest(self, route: Route, body: bytes, deadline: float | None, exact: bool = True) -> bytes:
@@ -115,7 +115,7 @@ class Child:
         except Exception as error:  # a version clash can raise anything
             print(f"Tensors go to TF Serving as JSON, because gRPC cannot be used: {error!r}")
             return None
-        return GrpcClient(self._assignment.grpc_port) if self._assignment.grpc_port else None
+        return GrpcClient(self._spec.grpc_port) if self._spec.grpc_port else None
 
     def _wait_if_dying(self) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -128,7 +128,7 @@ class Child:
                 connection, reused = self._idle.pop(), True
             except IndexError:
                 connection, reused = (
-                    http.client.HTTPConnection("127.0.0.1", self._assignment.rest_port),
+                    http.client.HTTPConnection("127.0.0.1", self._spec.rest_port),
                     False,
                 )
             try:
@@ -173,10 +173,9 @@ class Child:
 
     def _exit_error(self) -> Error:
         self._relay.join(1)
-        program = Path(self._assignment.plan.engine_command[0]).name
-        return Error(
-            f"TF Serving ({program}) {system.describe_exit(self._process.returncode)}. {self._last_printed}"
-        )
+        program = Path(self._spec.plan.engine_command[0]).name
+        ending = processes.describe_exit(self._process.returncode)
+        return Error(f"TF Serving ({program}) {ending}. {self._last_printed}")
 
     def _relay_output(self) -> None:
         """The cause of a failed start is on its standard output, and its log on standard error."""
@@ -193,7 +192,7 @@ class Child:
             print(self._exit_error())
             if code < 0:
                 os.kill(os.getpid(), -code)  # so that the supervisor learns the signal
-            system.exit_now(code or 1)
+            processes.exit_now(code or 1)
 
 
 def _answers(port: int) -> bool:

@@ -3,30 +3,30 @@
 import os
 from pathlib import Path
 
-from mms.common import system
-from mms.common.model_settings import ModelSettings
-from mms.common.plan import Assignment
 from mms.instance.runtimes.batch_limits import batch_threads, queued_batches
+from mms.ipc.plan import InstanceSpec
+from mms.settings.model import ModelSettings
+from mms.system import processes
 
 _MAX_REQUEST_ROWS = 2**24
 
 
-def command_line(assignment: Assignment) -> list[str]:
+def command_line(spec: InstanceSpec) -> list[str]:
     """Writes the files that it names into the instance's folder."""
-    plan, settings = assignment.plan, assignment.plan.settings
-    folder = assignment.paths.instance(assignment.id)
+    plan, settings = spec.plan, spec.plan.settings
+    folder = spec.paths.instance(spec.id)
     config = folder / "models.config"
     config.write_text(_model_config(plan.servables, folder))
     flags: dict[str, object] = {
-        "port": assignment.grpc_port,
-        "rest_api_port": assignment.rest_port,
+        "port": spec.grpc_port,
+        "rest_api_port": spec.rest_port,
         "model_config_file": config,
         "max_num_load_retries": 0,  # the default delays a failure by five minutes
         "file_system_poll_wait_seconds": 0,
         "grpc_channel_arguments": "grpc.so_reuseport=0",  # or two servers would share a port in silence
         "rest_api_timeout_in_ms": max(1, round(settings.timeout * 1000)),
-        "tensorflow_intra_op_parallelism": settings.intra_op_threads or system.threads_under_quota(),
-        "tensorflow_inter_op_parallelism": settings.inter_op_threads or system.threads_under_quota(),
+        "tensorflow_intra_op_parallelism": settings.intra_op_threads or processes.threads_under_quota(),
+        "tensorflow_inter_op_parallelism": settings.inter_op_threads or processes.threads_under_quota(),
     }
     if settings.gpu_memory_fraction:
         flags["per_process_gpu_memory_fraction"] = settings.gpu_memory_fraction

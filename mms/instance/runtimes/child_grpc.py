@@ -4,10 +4,10 @@ from typing import Any
 
 import grpc
 
-from mms.common.errors import Code, StatusError
-from mms.common.tfs_routes import Route
+from mms.core.errors import Code, StatusError
+from mms.core.signature import Tensors
+from mms.core.tfs_routes import Route
 from mms.engine import protos, tensor_proto
-from mms.tensors.signature import Tensors
 
 _OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
 

@@ -2,10 +2,10 @@
 
 import orjson
 
+from mms.core.signature import Signature, Tensors
 from mms.tensors.json_decoding import to_tensor
 from mms.tensors.json_encoding import to_writable
 from mms.tensors.json_parsing import parse
-from mms.tensors.signature import Signature, Tensors
 
 
 def write_request(signature: Signature, inputs: Tensors) -> bytes:

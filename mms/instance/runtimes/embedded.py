@@ -7,9 +7,9 @@ from typing import Any
 import grpc
 
 from mms import payloads
-from mms.common.errors import PortTaken
-from mms.common.plan import Assignment
-from mms.common.tfs_routes import Route
+from mms.core.errors import PortTaken
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
+from mms.core.tfs_routes import Route
 from mms.engine import engine
 from mms.engine.grpc_server import serve_grpc
 from mms.engine.http_server import RestServer
@@ -18,7 +18,7 @@ from mms.engine.rest import RestApi
 from mms.instance import gpu
 from mms.instance.runtimes.batch_limits import batch_policy
 from mms.instance.runtimes.on_demand import OnDemand
-from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
+from mms.ipc.plan import InstanceSpec
 
 _LOOPBACK = "127.0.0.1"
 _METHODS: dict[str, Callable[[engine.Engine, Any, float], Any]] = {
@@ -35,8 +35,8 @@ def preload() -> None:
 
 
 class Embedded:
-    def __init__(self, assignment: Assignment) -> None:
-        plan, settings = assignment.plan, assignment.plan.settings
+    def __init__(self, spec: InstanceSpec) -> None:
+        plan, settings = spec.plan, spec.plan.settings
         self._engine = engine.Engine(
             Options(
                 intra_op_threads=settings.intra_op_threads,
@@ -47,24 +47,22 @@ class Embedded:
         )
         self._api = RestApi(self._engine)
         threads = max(plan.threads, 32)
-        assert assignment.rest_port and assignment.grpc_port
+        assert spec.rest_port and spec.grpc_port
         self._grpc: grpc.Server | None = None
         # The ports come first: a load is long enough for another program to take them.
         try:
             self._rest = RestServer(
-                self._api.handle, _LOOPBACK, assignment.rest_port, timeout_s=settings.timeout, threads=threads
+                self._api.handle, _LOOPBACK, spec.rest_port, timeout_s=settings.timeout, threads=threads
             )
             if plan.runs_user_code:  # which may well call it
-                self._serve_grpc(f"{_LOOPBACK}:{assignment.grpc_port}", threads)
+                self._serve_grpc(f"{_LOOPBACK}:{spec.grpc_port}", threads)
             else:
-                path = str(assignment.paths.instance(assignment.id) / "grpc")
-                OnDemand(
-                    (_LOOPBACK, assignment.grpc_port), path, lambda: self._serve_grpc(f"unix:{path}", threads)
-                )
+                path = str(spec.paths.instance(spec.id) / "grpc")
+                OnDemand((_LOOPBACK, spec.grpc_port), path, lambda: self._serve_grpc(f"unix:{path}", threads))
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
-            raise PortTaken(f"port {assignment.rest_port} or {assignment.grpc_port} is in use") from None
+            raise PortTaken(f"port {spec.rest_port} or {spec.grpc_port} is in use") from None
         self._engine.load(
             [
                 ModelConfig(name, plan.folder, All(), version_paths=paths)
@@ -72,7 +70,7 @@ class Embedded:
             ]
         )
         if not self._engine.servable(next(iter(plan.servables))).session.has_gpu():
-            gpu.give_up(assignment.device, "TensorFlow does not see it; install tensorflow[and-cuda]")
+            gpu.fall_back_to_cpu(spec.device, "TensorFlow does not see it; install tensorflow[and-cuda]")
         self._rest.start()
 
     def rest(self, route: Route, body: bytes, deadline: float | None, exact: bool = True) -> bytes:

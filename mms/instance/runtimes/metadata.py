@@ -4,7 +4,7 @@ from typing import Any
 
 import orjson
 
-from mms.tensors.signature import Signature, TensorSpec
+from mms.core.signature import Signature, TensorSpec
 
 _NUMPY_NAMES = {"half": "float16", "float": "float32", "double": "float64"}
 _TENSORFLOW_NAMES = {ours: theirs for theirs, ours in _NUMPY_NAMES.items()}

@@ -2,13 +2,13 @@
 
 from typing import NoReturn
 
-from mms.common.errors import NotFound
-from mms.common.plan import Assignment
+from mms.core.errors import NotFound
+from mms.ipc.plan import InstanceSpec
 
 
 class NoRuntime:
-    def __init__(self, assignment: Assignment) -> None:
-        self._name = assignment.plan.name
+    def __init__(self, spec: InstanceSpec) -> None:
+        self._name = spec.plan.name
 
     def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise NotFound(f"Model {self._name} is a Python handler, and has no TF Serving API.")

@@ -9,10 +9,10 @@ import os
 from typing import Any
 
 from mms import payloads
-from mms.common import system
-from mms.common.errors import Code, Error, StatusError
-from mms.common.plan import Assignment
+from mms.core.errors import Code, Error, StatusError
 from mms.instance import gpu
+from mms.ipc.plan import InstanceSpec
+from mms.system import processes
 from mms.tensors.runtime import Runtime
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -26,10 +26,10 @@ def preload() -> None:
         library()
 
 
-def start(assignment: Assignment) -> Runtime:
+def start(spec: InstanceSpec) -> Runtime:
     from mms.instance.runtimes.onnx_models import OnnxModels
 
-    return OnnxModels(assignment)
+    return OnnxModels(spec)
 
 
 def library() -> Any:
@@ -42,16 +42,18 @@ def library() -> Any:
     return onnxruntime
 
 
-def open_session(path: str | os.PathLike[str], assignment: Assignment) -> Any:
+def open_session(path: str | os.PathLike[str], spec: InstanceSpec) -> Any:
     """An InferenceSession with the instance's threads and device. Raises Error."""
-    onnxruntime, settings, device = library(), assignment.plan.settings, assignment.device
+    onnxruntime, settings, device = library(), spec.plan.settings, spec.device
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = settings.intra_op_threads or system.threads_under_quota()
+    options.intra_op_num_threads = settings.intra_op_threads or processes.threads_under_quota()
     # Waiting threads would otherwise spin on cores that other models need.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers: list[object] = [_CPU]
     if _CUDA not in onnxruntime.get_available_providers():
-        gpu.give_up(device, "this ONNX Runtime has no CUDA provider; install onnxruntime-gpu in its place")
+        gpu.fall_back_to_cpu(
+            device, "this ONNX Runtime has no CUDA provider; install onnxruntime-gpu in its place"
+        )
     elif device.gpu is not None:
         if hasattr(onnxruntime, "preload_dlls"):
             onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
@@ -64,7 +66,7 @@ def open_session(path: str | os.PathLike[str], assignment: Assignment) -> Any:
         code = Code.RESOURCE_EXHAUSTED if is_out_of_memory(error) else Code.INTERNAL
         raise StatusError(code, f"ONNX Runtime cannot load {os.path.basename(path)}: {error}") from None
     if _CUDA not in session.get_providers():
-        gpu.give_up(
+        gpu.fall_back_to_cpu(
             device, "ONNX Runtime's CUDA provider did not start; check that CUDA and cuDNN are installed"
         )
     session.disable_fallback()  # or a failed run would move it to the CPU

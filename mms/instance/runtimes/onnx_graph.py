@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mms.common.errors import Code, Error, InvalidArgument, StatusError
+from mms.core.errors import Code, Error, InvalidArgument, StatusError
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensor, Tensors, TensorSpec, find_signature
 from mms.instance.runtimes import onnx
 from mms.instance.runtimes.watchdog import Watchdog
 from mms.tensors.batching import Batcher, BatchPolicy
-from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensor, Tensors, TensorSpec, find_signature
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {f"tensor({name})": name for name in ("bool", "string", *_INTEGERS)} | {

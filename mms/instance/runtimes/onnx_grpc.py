@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from mms.common.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import Code, InvalidArgument, StatusError
+from mms.core.signature import DEFAULT_SIGNATURE
 from mms.engine import protos, tensor_proto
 from mms.instance.runtimes.onnx_graph import Graph
-from mms.tensors.signature import DEFAULT_SIGNATURE
 
 
 def predict(graph: Graph, version: int, request: Any, deadline: float) -> Any:

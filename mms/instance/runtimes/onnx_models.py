@@ -5,29 +5,28 @@ from typing import Any
 
 import orjson
 
-from mms.common.errors import Code, InvalidArgument, StatusError
-from mms.common.plan import Assignment
-from mms.common.tfs_routes import Route
+from mms.core.errors import Code, InvalidArgument, StatusError
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
+from mms.core.tfs_routes import Route
 from mms.instance.runtimes.batch_limits import batch_policy
 from mms.instance.runtimes.metadata import write_signatures
 from mms.instance.runtimes.onnx import open_session
 from mms.instance.runtimes.onnx_graph import Graph
 from mms.instance.runtimes.watchdog import Watchdog
+from mms.ipc.plan import InstanceSpec
 from mms.tensors.json_predict import Runner, serve_predict
-from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
 
 _AVAILABLE = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
 
 
 class OnnxModels:
-    def __init__(self, assignment: Assignment) -> None:
-        policy, watchdog = batch_policy(assignment.plan.settings), Watchdog()
+    def __init__(self, spec: InstanceSpec) -> None:
+        policy, watchdog = batch_policy(spec.plan.settings), Watchdog()
         self._models = {
             name: {
-                version: Graph(open_session(path, assignment), policy, watchdog)
-                for version, path in paths.items()
+                version: Graph(open_session(path, spec), policy, watchdog) for version, path in paths.items()
             }
-            for name, paths in assignment.plan.servables.items()
+            for name, paths in spec.plan.servables.items()
         }
 
     def rest(self, route: Route, body: bytes, deadline: float | None, exact: bool = True) -> bytes:

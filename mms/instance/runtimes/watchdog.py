@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-_LONGEST_WAIT_S = 3600.0
+_MAX_WAIT_S = 3600.0
 
 
 class Watchdog:
@@ -40,4 +40,4 @@ class Watchdog:
                         del self._deadlines[interrupt]
                         interrupt()
                     self._next_look = min(self._deadlines.values(), default=math.inf)
-                self._changed.wait(min(self._next_look - now, _LONGEST_WAIT_S))
+                self._changed.wait(min(self._next_look - now, _MAX_WAIT_S))

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from mms import sources
-from mms.common.errors import Error, Unavailable
+from mms.core.errors import Error, Unavailable
 from mms.loading.threads import in_thread
 
 log = logging.getLogger(__name__)

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mms import sources
-from mms.common import logs
-from mms.common.errors import Exhausted, Hopeless, TooLarge
-from mms.common.settings import MIB
+from mms.core import logs
+from mms.core.errors import CannotFit, Exhausted, TooLarge
+from mms.core.units import MIB
 from mms.loading import archives, layout
 from mms.loading.threads import in_thread
 from mms.supervisor.host import Host
-from mms.supervisor.model import Model
-from mms.supervisor.room import Room
+from mms.supervisor.models.admission import Room
+from mms.supervisor.models.model import Model
 from mms.supervisor.tasks import background
 
 
@@ -124,7 +124,7 @@ class Disk:
         what = f"model {copy.name} needs {(copy.size + size) / MIB:.1f} MiB of disk"
         limit = f"the limit of {self._limit / MIB:.1f} MiB (--max-disk-mb)"
         if copy.size + size > self._limit:
-            raise Hopeless(f"{what}, which is more than {limit}")
+            raise CannotFit(f"{what}, which is more than {limit}")
         copy.is_queued = True
         async with self._queue:
             while sum(each.size for each in self._copies) + size > self._limit:

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from mms import sources
-from mms.common import logs
-from mms.common.errors import Conflict, Error, Exhausted, Hopeless, NotFound, Unavailable
-from mms.common.frames import Header
-from mms.common.registration import StoreRegistration
-from mms.common.state import ModelStatus
+from mms.core import logs
+from mms.core.errors import CannotFit, Conflict, Error, Exhausted, NotFound, Unavailable
+from mms.core.registration import StoreRegistration
+from mms.ipc.frames import Header
+from mms.ipc.state import ModelStatus
 from mms.loading.threads import in_thread
 from mms.supervisor.host import Host
-from mms.supervisor.model import Model
-from mms.supervisor.registry import Registry
-from mms.supervisor.shortages import as_load_error
+from mms.supervisor.models.model import Model
+from mms.supervisor.models.registry import Registry
+from mms.supervisor.resources.shortages import as_load_error
 from mms.supervisor.store import views
 from mms.supervisor.store.catalogue import Catalogue
 from mms.supervisor.store.disk import Copy, Disk
@@ -164,7 +164,7 @@ class Store:
             raise refusal
         try:
             return await self._deploy(name, snapshot, None)
-        except Hopeless as error:
+        except CannotFit as error:
             self._hopeless = {key: each for key, each in self._hopeless.items() if not each.is_old}
             self._hopeless[name, snapshot.fingerprint] = _Attempt(snapshot.fingerprint, error.message)
             raise

@@ -1,14 +1,14 @@
 """Cortex's predictor classes."""
 
-from mms.common.errors import Error
-from mms.common.messages import Request, Response
-from mms.common.plan import Assignment
+from mms.core.errors import Error
 from mms.instance import user_code
 from mms.instance.conventions import BatchHandler, Handler
 from mms.instance.conventions.cortex.batch import BatchApi, OnFirstUse, is_for_jobs
 from mms.instance.conventions.cortex.inputs import request_arguments
 from mms.instance.conventions.cortex.predictor import Predictor, import_class
 from mms.instance.conventions.cortex.results import to_response
+from mms.ipc.messages import Request, Response
+from mms.ipc.plan import InstanceSpec
 from mms.tensors.runtime import Runtime
 
 _SUMMARY = "make a prediction by sending a POST request to this endpoint"
@@ -49,8 +49,8 @@ class _RealtimeApi:
         return [reply for _, reply in sorted(replies.items())]
 
     def _respond(self, result: object, arguments: dict[str, object], request: Request) -> Response:
-        result, afterwards = self._predictor.follow_up(result, arguments)
-        return to_response(result, request, afterwards)
+        result, after_response = self._predictor.follow_up(result, arguments)
+        return to_response(result, request, after_response)
 
     def _summary(self) -> Response:
         summary: dict[str, object] = {"message": _SUMMARY}
@@ -59,17 +59,17 @@ class _RealtimeApi:
         return Response(user_code.to_bytes(summary))
 
 
-def start(assignment: Assignment, runtime: Runtime) -> Handler | BatchHandler:
-    if assignment.plan.descriptors:
+def start(spec: InstanceSpec, runtime: Runtime) -> Handler | BatchHandler:
+    if spec.plan.descriptors:
         from mms.instance.conventions.cortex.grpc_api import GrpcApi  # only these need protobuf
 
-        return GrpcApi(assignment, runtime)
-    plan = assignment.plan
+        return GrpcApi(spec, runtime)
+    plan = spec.plan
     if "job_spec" in plan.options:
-        job = BatchApi(assignment, runtime)
+        job = BatchApi(spec, runtime)
         return job.batch if plan.batches_requests else job.one
     cls = import_class(plan)
-    api = OnFirstUse(lambda: _RealtimeApi(Predictor(assignment, runtime, cls=cls)))
+    api = OnFirstUse(lambda: _RealtimeApi(Predictor(spec, runtime, cls=cls)))
     if is_for_jobs(cls) and not plan.batches_requests:
         return lambda request: api.get().one(request)
     return api.get().batch if plan.batches_requests else api.get().one

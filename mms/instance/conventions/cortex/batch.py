@@ -6,13 +6,13 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from mms.common import job_calls
-from mms.common.errors import Error
-from mms.common.messages import Request, Response
-from mms.common.plan import Assignment
+from mms.core import job_calls
+from mms.core.errors import Error
 from mms.instance import user_code
 from mms.instance.conventions.cortex.predictor import Predictor
 from mms.instance.conventions.cortex.results import to_response
+from mms.ipc.messages import Request, Response
+from mms.ipc.plan import InstanceSpec
 from mms.tensors.runtime import Runtime
 
 T = TypeVar("T")
@@ -21,12 +21,12 @@ T = TypeVar("T")
 class BatchApi:
     """The predictor of a load that one job has to itself."""
 
-    def __init__(self, assignment: Assignment, runtime: Runtime) -> None:
-        options = assignment.plan.options
+    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
+        options = spec.plan.options
         config = _merged(options["config"], options["job_spec"]["config"])
-        self._predictor = Predictor(assignment, runtime, options["job_spec"] | {"config": config})
+        self._predictor = Predictor(spec, runtime, options["job_spec"] | {"config": config})
         self._on_job_complete = self._predictor.method("on_job_complete", ())
-        self._takes_lists = assignment.plan.batches_requests
+        self._takes_lists = spec.plan.batches_requests
 
     def one(self, request: Request) -> Response:
         if request.path == job_calls.COMPLETE:
@@ -38,8 +38,8 @@ class BatchApi:
         result = (
             predictor.predict_batch([arguments])[0] if self._takes_lists else predictor.predict(arguments)
         )
-        result, afterwards = predictor.follow_up(result, arguments)
-        return to_response(result, request, afterwards)
+        result, after_response = predictor.follow_up(result, arguments)
+        return to_response(result, request, after_response)
 
     def batch(self, requests: list[Request]) -> Sequence[Response | Error]:
         """With `server_side_batching`, a job's batches still succeed or fail one by one."""

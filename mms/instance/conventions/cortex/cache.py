@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from mms import sources
-from mms.common.errors import NotFound
+from mms.core.errors import NotFound
 from mms.sources import Snapshot
 
 T = TypeVar("T")

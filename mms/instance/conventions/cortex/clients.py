@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mms.common.errors import Error
-from mms.common.plan import Assignment
-from mms.instance import measures
+from mms.core.errors import Error
+from mms.instance import metrics
 from mms.instance.conventions.cortex.methods import Method
 from mms.instance.conventions.cortex.models import ModelStore
+from mms.ipc.plan import InstanceSpec
 from mms.tensors.runtime import Runtime
 
 _Tags = Mapping[str, object] | None
@@ -16,21 +16,21 @@ _Tags = Mapping[str, object] | None
 
 class MetricsClient:
     def increment(self, metric: str, value: float = 1, tags: _Tags = None) -> None:
-        measures.emit("counter", metric, value, tags or {})
+        metrics.emit("counter", metric, value, tags or {})
 
     def gauge(self, metric: str, value: float, tags: _Tags = None) -> None:
-        measures.emit("gauge", metric, value, tags or {})
+        metrics.emit("gauge", metric, value, tags or {})
 
     def histogram(self, metric: str, value: float, tags: _Tags = None) -> None:
-        measures.emit("histogram", metric, value, tags or {})
+        metrics.emit("histogram", metric, value, tags or {})
 
 
 class ModelClient:
     """`python_client`, and the base of the other two."""
 
-    def __init__(self, assignment: Assignment, load: Callable[[str, Path], Any]) -> None:
-        folder = assignment.paths.instance(assignment.id) / "models"
-        self._store = ModelStore(assignment.plan.options["models"], folder, load)
+    def __init__(self, spec: InstanceSpec, load: Callable[[str, Path], Any]) -> None:
+        folder = spec.paths.instance(spec.id) / "models"
+        self._store = ModelStore(spec.plan.options["models"], folder, load)
 
     @property
     def metadata(self) -> dict[str, dict[str, list[str]]]:
@@ -45,22 +45,22 @@ class ModelClient:
         self._store.follow()
 
 
-def open_client(assignment: Assignment, runtime: Runtime, load_model: Method | None) -> ModelClient:
-    options = assignment.plan.options
+def open_client(spec: InstanceSpec, runtime: Runtime, load_model: Method | None) -> ModelClient:
+    options = spec.plan.options
     if options["type"] == "python":
         if not load_model:
             raise Error(f"{options['class']} needs a method load_model(model_path), because it has models")
-        client = ModelClient(assignment, lambda _, path: load_model({"model_path": str(path)}))
+        client = ModelClient(spec, lambda _, path: load_model({"model_path": str(path)}))
     else:
         from mms.instance.conventions.cortex import tensor_clients  # only these need NumPy
 
         if options["type"] == "onnx":
-            client = tensor_clients.OnnxClient(assignment)
+            client = tensor_clients.OnnxClient(spec)
         else:
-            client = tensor_clients.TensorFlowClient(assignment, runtime)
+            client = tensor_clients.TensorFlowClient(spec, runtime)
         if not options["models"]["cache_size"]:  # so that a broken model fails the load
             for name in client.metadata:
                 client.get_model(name)
-    if not assignment.plan.engine_command:  # a child engine's versions are fixed
+    if not spec.plan.engine_command:  # a child engine's versions are fixed
         client.follow_source()
     return client

@@ -11,22 +11,22 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from mms.client import grpc_calls
-from mms.common.errors import BadRequest, Code, Error, InvalidArgument, StatusError
-from mms.common.frames import Header
-from mms.common.messages import GRPC, Request, Response
-from mms.common.plan import Assignment
+from mms.core.errors import BadRequest, Code, Error, InvalidArgument, StatusError
 from mms.instance import user_code
 from mms.instance.conventions.cortex.grpc_context import Context, read_feed
 from mms.instance.conventions.cortex.methods import Method
 from mms.instance.conventions.cortex.predictor import GRPC_ARGUMENTS, Predictor
+from mms.ipc import grpc_calls
+from mms.ipc.frames import Header
+from mms.ipc.messages import GRPC, Request, Response
+from mms.ipc.plan import InstanceSpec
 from mms.tensors.runtime import Runtime
 
 
 class GrpcApi:
-    def __init__(self, assignment: Assignment, runtime: Runtime) -> None:
-        self._name, class_name = assignment.plan.name, assignment.plan.options["class"]
-        module = _import_generated(assignment)
+    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
+        self._name, class_name = spec.plan.name, spec.plan.options["class"]
+        module = _import_generated(spec)
         rpcs = [rpc for service in module.DESCRIPTOR.services_by_name.values() for rpc in service.methods]
         names = [rpc.name for rpc in rpcs]
         if len(module.DESCRIPTOR.services_by_name) != 1 or not rpcs:
@@ -35,7 +35,7 @@ class GrpcApi:
             if names != ["Predict"]:
                 raise Error(f"{class_name} serves one RPC, named Predict, not {', '.join(names)}")
             names = ["predict"]
-        predictor = Predictor(assignment, runtime, proto_module=module, entry_points=names)
+        predictor = Predictor(spec, runtime, proto_module=module, entry_points=names)
         self._methods: dict[str, tuple[MethodDescriptor, Method]] = {}
         for rpc, name in zip(rpcs, names, strict=True):
             if not (method := predictor.method(name, GRPC_ARGUMENTS)):
@@ -53,7 +53,7 @@ class GrpcApi:
         context = Context(call, call["until"] if rpc.server_streaming else request.deadline)
         records = _run(rpc, method, call, message, context)
         body = records if rpc.server_streaming else b"".join(records)
-        return Response(body, grpc_calls.CONTENT_TYPE, afterwards=context.run_callbacks)
+        return Response(body, grpc_calls.CONTENT_TYPE, after_response=context.run_callbacks)
 
 
 def _run(
@@ -95,8 +95,8 @@ def _serialise(rpc: MethodDescriptor, reply: object) -> bytes:
     return reply.SerializeToString()
 
 
-def _import_generated(assignment: Assignment) -> ModuleType:
-    options, folder = assignment.plan.options, assignment.paths.instance(assignment.id) / "proto"
+def _import_generated(spec: InstanceSpec) -> ModuleType:
+    options, folder = spec.plan.options, spec.paths.instance(spec.id) / "proto"
     for name, source in options["proto_sources"].items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(source)

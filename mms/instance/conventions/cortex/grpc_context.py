@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
-from mms.client import grpc_calls
-from mms.common.errors import Code, StatusError
-from mms.common.frames import Channel, Header
+from mms.core.errors import Code, StatusError
+from mms.ipc import grpc_calls
+from mms.ipc.frames import Channel, Header
 
 if TYPE_CHECKING:
     import grpc

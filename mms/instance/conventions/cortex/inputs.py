@@ -5,8 +5,8 @@ import json
 
 from starlette.datastructures import FormData, Headers, QueryParams, UploadFile
 
-from mms.common.errors import BadRequest
-from mms.common.messages import JSON, Request
+from mms.core.errors import BadRequest
+from mms.ipc.messages import JSON, Request
 from mms.payloads import media
 from mms.payloads.forms import Part, parse_form
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from mms.common.errors import Error
+from mms.core.errors import Error
 
 
 class Method:

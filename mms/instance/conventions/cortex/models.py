@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from mms import sources
-from mms.common.errors import BadRequest, Conflict, Error, NotFound, Unavailable
+from mms.core.errors import BadRequest, Conflict, Error, NotFound, Unavailable
 from mms.instance.conventions.cortex.cache import Cache, Key
 from mms.sources import Snapshot
 
@@ -44,7 +44,7 @@ class ModelStore(Generic[T]):
     """Loads each version once, on first use. Thread-safe, but only one thread may call `refresh`."""
 
     def __init__(self, models: Mapping[str, Any], folder: Path, load: Callable[[str, Path], T]) -> None:
-        """`models` is as mms.loading.kinds.cortex describes them, and `folder` is for downloads."""
+        """`models` is as mms.loading.detection.cortex describes them, and `folder` is for downloads."""
         self._models = models
         self._cache = Cache(folder, models["cache_size"], models["disk_cache_size"], load)
         self._seen = self._list()

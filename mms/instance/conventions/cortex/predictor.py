@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-from mms.common.errors import Error
-from mms.common.plan import Assignment, Plan
+from mms.core.errors import Error
 from mms.instance import user_code
-from mms.instance.conventions.cortex import surroundings
+from mms.instance.conventions.cortex import environment
 from mms.instance.conventions.cortex.clients import MetricsClient, ModelClient, open_client
 from mms.instance.conventions.cortex.methods import Method
+from mms.ipc.plan import InstanceSpec, Plan
 from mms.tensors.runtime import Runtime
 
 _REQUEST = ("payload", "query_params", "headers")
@@ -19,8 +19,8 @@ GRPC_ARGUMENTS = ("payload", "context")
 
 
 def import_class(plan: Plan) -> type:
-    surroundings.provide_logger(plan.options["log_level"])
-    surroundings.watch_threads()
+    environment.provide_logger(plan.options["log_level"])
+    environment.watch_threads()
     assert plan.entry
     cls = getattr(user_code.import_file(plan.entry), plan.options["class"], None)
     if not isinstance(cls, type):
@@ -31,7 +31,7 @@ def import_class(plan: Plan) -> type:
 class Predictor:
     def __init__(
         self,
-        assignment: Assignment,
+        spec: InstanceSpec,
         runtime: Runtime,
         job_spec: Mapping[str, object] | None = None,
         *,
@@ -40,7 +40,7 @@ class Predictor:
         entry_points: Sequence[str] = (),
     ) -> None:
         """A gRPC predictor has a `proto_module`, and its methods are `entry_points`."""
-        plan, options = assignment.plan, assignment.plan.options
+        plan, options = spec.plan, spec.plan.options
         self._name = options["class"]
         cls = cls or import_class(plan)
 
@@ -58,7 +58,7 @@ class Predictor:
             raise Error(f"{self._name} cannot have post_predict, because it is a gRPC predictor")
         self.client: ModelClient | None = None
         if options["models"]:
-            self.client = open_client(assignment, runtime, self.method("load_model", ("model_path",)))
+            self.client = open_client(spec, runtime, self.method("load_model", ("model_path",)))
         arguments = {
             "config": (job_spec or options)["config"],
             **({"model_client": self.client} if self._is_handler else {}),

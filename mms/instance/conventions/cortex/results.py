@@ -6,33 +6,33 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from mms.common.messages import JSON, Request, Response
 from mms.instance import user_code
+from mms.ipc.messages import JSON, Request, Response
 from mms.payloads import media
 
 _Message = dict[str, Any]
 _FRAMING = ("content-length", "transfer-encoding", "connection")  # the front end's to set
 
 
-def to_response(result: object, request: Request, afterwards: Callable[[], object] | None) -> Response:
+def to_response(result: object, request: Request, after_response: Callable[[], object] | None) -> Response:
     starlette = sys.modules.get("starlette.responses")  # the copy that the predictor imported, if any
     if starlette and isinstance(result, starlette.Response):
-        return _from_starlette(result, request, afterwards)
+        return _from_starlette(result, request, after_response)
     if isinstance(result, str):
         content_type = "text/plain; charset=utf-8"
     else:
         content_type = media.BYTES if isinstance(result, bytes | bytearray | memoryview) else JSON
-    return Response(user_code.to_bytes(result), content_type, afterwards=afterwards)
+    return Response(user_code.to_bytes(result), content_type, after_response=after_response)
 
 
-def _from_starlette(result: Any, request: Request, afterwards: Callable[[], object] | None) -> Response:
+def _from_starlette(result: Any, request: Request, after_response: Callable[[], object] | None) -> Response:
     background = result.background
 
     def finish() -> None:
         if background:
             asyncio.run(background())
-        if afterwards:
-            afterwards()
+        if after_response:
+            after_response()
 
     body: bytes | Iterator[bytes]
     if hasattr(result, "body"):

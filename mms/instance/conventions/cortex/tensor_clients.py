@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mms.common.errors import BadRequest, Error
-from mms.common.plan import Assignment
-from mms.common.tfs_routes import Route
+from mms.core.errors import BadRequest, Error
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensor, Tensors, TensorSpec
+from mms.core.tfs_routes import Route
 from mms.instance import gpu
 from mms.instance.conventions.cortex.clients import ModelClient
 from mms.instance.runtimes.batch_limits import batch_policy
+from mms.ipc.plan import InstanceSpec
 from mms.loading import layout
 from mms.tensors.runtime import Runtime
-from mms.tensors.signature import DEFAULT_SIGNATURE, Signature, Tensor, Tensors, TensorSpec
 
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 
@@ -28,14 +28,14 @@ class _SavedModel(NamedTuple):
 class TensorFlowClient(ModelClient):
     """The runtime serves the versions that it started with, and any others are loaded here."""
 
-    def __init__(self, assignment: Assignment, runtime: Runtime) -> None:
-        self._assignment, self._runtime = assignment, runtime
+    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
+        self._spec, self._runtime = spec, runtime
         self._unclaimed = {
             (name, path): Route(name, number)
-            for name, versions in assignment.plan.servables.items()
+            for name, versions in spec.plan.servables.items()
             for number, path in versions.items()
         }
-        super().__init__(assignment, self._load)
+        super().__init__(spec, self._load)
         if self._unclaimed:  # now, while the files are those that the runtime read
             for name, number in self._store.catalogue.listing:
                 self.get_model(name, number)
@@ -70,7 +70,7 @@ class TensorFlowClient(ModelClient):
         from mms.engine.servable import Servable
         from mms.engine.warmup import warm_up
 
-        settings = self._assignment.plan.settings
+        settings = self._spec.plan.settings
         options = Options(
             intra_op_threads=settings.intra_op_threads,
             inter_op_threads=settings.inter_op_threads,
@@ -83,11 +83,13 @@ class TensorFlowClient(ModelClient):
         except Error as error:  # the request was fine, whatever code TensorFlow gives to a broken model
             raise Error(f"model {name} failed to load: {error}") from None
         if not servable.session.has_gpu():
-            gpu.give_up(self._assignment.device, "TensorFlow does not see it; install tensorflow[and-cuda]")
+            gpu.fall_back_to_cpu(
+                self._spec.device, "TensorFlow does not see it; install tensorflow[and-cuda]"
+            )
         return _SavedModel(servable.signatures[self._choose(name, servable.signatures)], servable.run)
 
     def _choose(self, name: str, signatures: Collection[str]) -> str:
-        models = self._assignment.plan.options["models"]
+        models = self._spec.plan.options["models"]
         key = models["signature_keys"].get(name) or models["signature_key"]
         keys = sorted(each for each in signatures if each[:2] != "__")
         wanted = [key] if key else keys if len(keys) == 1 else ["predict", DEFAULT_SIGNATURE]
@@ -97,8 +99,8 @@ class TensorFlowClient(ModelClient):
 
 
 class OnnxClient(ModelClient):
-    def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment, lambda _, path: _load_onnx(assignment, path))
+    def __init__(self, spec: InstanceSpec) -> None:
+        super().__init__(spec, lambda _, path: _load_onnx(spec, path))
 
     def predict(
         self, model_input: object, model_name: str | None = None, model_version: str | int = "latest"
@@ -111,13 +113,13 @@ class OnnxClient(ModelClient):
         return list(model["session"].run(None, _fit(model_input, specs, text_as_bytes=False)))
 
 
-def _load_onnx(assignment: Assignment, path: Path) -> dict[str, Any]:
+def _load_onnx(spec: InstanceSpec, path: Path) -> dict[str, Any]:
     from mms.instance.runtimes.onnx import open_session  # onnxruntime is an extra
 
     files = [path] if path.is_file() else sorted(path.glob("*.onnx"))
     if len(files) != 1:
         raise Error(f"{path} must hold one .onnx file, but has {len(files)}")
-    session = open_session(str(files[0]), assignment)
+    session = open_session(str(files[0]), spec)
     inputs, described = session.get_inputs(), {}
     for each in inputs:
         element = each.type.removeprefix("tensor(").removesuffix(")")

@@ -1,1 +1,0 @@
-"""The vocabulary that every kind of process shares. Imports nothing else from `mms`."""

@@ -1,0 +1,1 @@
+"""The vocabulary of every process: errors, names, signatures, text and logs."""

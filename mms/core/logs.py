@@ -1,0 +1,71 @@
+"""One log stream, on standard error."""
+
+import json
+import logging
+import re
+from datetime import UTC, datetime
+
+OUTPUT = "mms.output"  # the logger of what models print
+REQUEST_MARK = "\x1erequest="  # in an error line that an instance prints, before the request's id
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
+_URL_USER = re.compile(r"(?<=://)[^/@\s]{1,2048}@")
+_URL_QUERY = re.compile(r"(://[^\s?]{1,2048}\?)[^\s'\"]+")
+
+
+def redact(text: str) -> str:
+    """Without the passwords and signatures of its URLs."""
+    return _URL_QUERY.sub(r"\1***", _URL_USER.sub("***@", text)) if "://" in text else text
+
+
+def conceal(text: str, token: str | None) -> str:
+    return redact(text).replace(token, "***") if token else redact(text)
+
+
+class _Formatter(logging.Formatter):
+    """One line for each record, without secrets. Users' text cannot forge a line or drive a terminal."""
+
+    def __init__(self, log_format: str, token: str | None) -> None:
+        super().__init__()
+        self._token, self._as_json = token, log_format == "json"
+
+    def format(self, record: logging.LogRecord) -> str:
+        trace = f"\n{self.formatException(record.exc_info)}" if record.exc_info else ""
+        message = conceal(record.getMessage() + trace, self._token)
+        model, request_id = getattr(record, "model", None), getattr(record, "request_id", None)
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        if self._as_json:
+            fields = {"time": time, "level": record.levelname, "model": model, "request_id": request_id}
+            return json.dumps({key: value for key, value in fields.items() if value} | {"message": message})
+        words = (
+            time,
+            record.levelname,
+            model and f"[{model}]",
+            message,
+            request_id and f"(request {request_id})",
+        )
+        return printable(" ".join(filter(None, words)))
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def configure(level: str, log_format: str, token: str | None) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(log_format, token))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("mms").setLevel(level.upper())
+    logging.getLogger(OUTPUT).setLevel(logging.INFO)
+
+
+def log_output(model: str, line: str) -> None:
+    """A line that a model's process printed."""
+    line, _, request_id = line.partition(REQUEST_MARK)
+    level = logging.ERROR if request_id else logging.INFO
+    logging.getLogger(OUTPUT).log(level, "%s", line, extra={"model": model, "request_id": request_id})
+
+
+def for_model(name: str) -> "logging.LoggerAdapter[logging.Logger]":
+    return logging.LoggerAdapter(logging.getLogger("mms"), {"model": name})

@@ -1,1 +1,0 @@
-"""A dialect is a set of routes over the one core: a module with `add_routes(app, gateway)`."""

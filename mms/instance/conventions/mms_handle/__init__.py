@@ -1,0 +1,123 @@
+"""The `handle(data, context)` of AWS's multi-model-server."""
+
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import mms
+from mms.context import Context
+from mms.core.errors import BadRequest, Error, Unavailable
+from mms.instance import imports, metrics, user_code
+from mms.instance.conventions.mms_handle.batch import Batch, LiveContext, ThreadedContext
+from mms.ipc.messages import Request, Response
+from mms.ipc.plan import InstanceSpec, Plan
+from mms.loading.detection.handle import locate
+from mms.tensors.runtime import Runtime
+
+_Handle: TypeAlias = Callable[[list[dict[str, Any]] | None, Context], object]
+
+
+class Service:
+    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
+        plan = spec.plan
+        self._decode = plan.settings.decode_input_request
+        self._context = (ThreadedContext if plan.threads > 1 else LiveContext)(
+            plan.name,
+            plan.folder,
+            plan.options.get("manifest"),
+            plan.settings.batch_size,
+            None if spec.device.gpu is None else 0,  # an instance sees only its own GPU
+            mms.__version__,
+        )
+        self._handle = _initialize(plan, self._context)
+        self._emit_metrics()
+
+    def __call__(self, requests: list[Request]) -> list[Response | Error]:
+        batch, context = Batch(requests, self._decode), self._context
+        if not batch.data:
+            return batch.answer([])
+        context.batch = batch
+        try:
+            return batch.answer(self._handle(batch.data, context))
+        except Exception as cause:
+            return batch.fail(user_code.as_error(cause, Unavailable.status))
+        finally:
+            context.batch = LiveContext.batch  # or an idle instance would hold on to its last bodies
+            if context.metrics.store:
+                self._emit_metrics()
+
+    def _emit_metrics(self) -> None:
+        store = self._context.metrics.store
+        while True:
+            try:
+                metric = store.pop(0)  # one at a time, because other threads add and take too
+            except IndexError:
+                return
+            try:
+                value = float(metric.value)
+            except (TypeError, ValueError, OverflowError):
+                print(f"metric {metric.name}: {metric.value!r:.200}", file=sys.stderr)
+                if metric.kind != "counter":
+                    continue
+                value = 1.0
+            labels = {each.name: each.value for each in metric.dimensions}
+            metrics.emit(metric.kind, metric.name, value, labels, metric.unit)
+
+
+def _initialize(plan: Plan, context: Context) -> _Handle:
+    assert plan.settings.handler
+    module = _import(plan.settings.handler, plan)
+    name = plan.settings.handler.partition(":")[2] or "handle"
+    entry: Any = getattr(module, name, None) or _only_class(module, name)
+    if inspect.isclass(entry):
+        service = entry()
+        if hasattr(service, "initialize"):
+            service.initialize(context)
+        entry = getattr(service, "handle", None)
+        if not callable(entry):
+            raise BadRequest(f"the handler's class {type(service).__name__} has no method handle")
+    elif callable(entry):
+        entry(None, context)
+    else:
+        raise BadRequest(f"{name} in the handler {module.__name__} is not a function")
+    handle: _Handle = entry
+    return handle
+
+
+def _import(handler: str, plan: Plan) -> ModuleType:
+    if file := locate(handler, Path(plan.folder)):
+        if os.path.abspath(file.parent) not in plan.import_path:
+            imports.activate([*plan.import_path, str(file.parent)])
+        return user_code.import_file(str(file))
+    name = handler.partition(":")[0].removesuffix(".py").rpartition("/")[2]
+    missing = BadRequest(f"the handler {handler} is neither a file of the model nor an installed module")
+    if not name or name.startswith("."):
+        raise missing
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise
+
+
+def _only_class(module: ModuleType, function: str) -> type:
+    own = {
+        each for each in vars(module).values() if inspect.isclass(each) and each.__module__ == module.__name__
+    }
+    services = [each for each in own if hasattr(each, "handle")]
+    if len(services) != 1:
+        names = ", ".join(sorted(each.__name__ for each in services)) or "none"
+        raise BadRequest(
+            f"the handler {module.__name__} must define the function {function}(data, context), "
+            f"or exactly one class with a method handle; it has {names}"
+        )
+    return services[0]
+
+
+start = Service

@@ -1,0 +1,135 @@
+"""The `inference.py` of AWS's SageMaker TensorFlow container."""
+
+import functools
+import io
+import os
+from typing import Any, NamedTuple
+
+import orjson
+
+from mms import payloads
+from mms.core import attributes
+from mms.core.errors import Error
+from mms.core.tfs_routes import Route
+from mms.instance import user_code
+from mms.instance.fork_guard import exit_if_forked
+from mms.ipc.messages import JSON, Request, Response
+from mms.ipc.plan import InstanceSpec
+from mms.tensors.runtime import Runtime
+
+
+class Context(NamedTuple):
+    model_name: str | None
+    model_version: str | None
+    method: str | None
+    rest_uri: str
+    grpc_port: str | int | None
+    channel: Any
+    custom_attributes: str | None
+    request_content_type: str
+    accept_header: str
+    content_length: int | None
+    timeout: float
+
+
+class Script:
+    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
+        self._plan = plan = spec.plan
+        self._runtime = runtime
+        self._origin = f"http://localhost:{spec.rest_port}"
+        self._grpc_port = str(spec.grpc_port) if plan.single_model else spec.grpc_port
+        self._channel = _open_channel(spec.grpc_port)
+        timeout = float(os.environ.get("SAGEMAKER_TFS_WAIT_TIME_SECONDS") or plan.settings.timeout)
+        self._timeout = int(timeout) if timeout.is_integer() else timeout
+        if plan.single_model:
+            os.environ.update(
+                TFS_REST_PORTS=str(spec.rest_port),
+                TFS_GRPC_PORTS=str(spec.grpc_port),
+                TFS_DEFAULT_MODEL_NAME=plan.name,
+            )
+
+        assert plan.entry
+        module = user_code.import_file(plan.entry)
+        self._whole = getattr(module, "handler", None)
+        self._before = getattr(module, "input_handler", None)
+        self._after = getattr(module, "output_handler", None)
+        if not any(map(callable, (self._whole, self._before, self._after))):
+            raise Error(
+                f"{plan.entry} defines none of the functions handler, input_handler and output_handler"
+            )
+        if self._after and not self._whole:
+            from mms.instance.conventions.sagemaker_tf.model_reply import ModelReply
+
+            self._as_reply = ModelReply
+
+    def __call__(self, request: Request) -> Response:
+        headers = request.headers
+        custom = headers.get(attributes.HEADER)
+        chosen = attributes.parse_attributes(custom or "", self._plan.name, self._plan.single_model)
+        context = Context(
+            chosen.name,
+            chosen.version,
+            chosen.method,
+            self._origin + _path(chosen.route),
+            self._grpc_port,
+            self._channel,
+            custom,
+            headers.get("content-type") or JSON,
+            headers.get("accept") or JSON,
+            len(request.body) if "content-length" in headers else None,
+            self._timeout,
+        )
+        if self._whole:
+            return _to_response(self._whole(io.BytesIO(request.body), context), "handler")
+        return self._run_halves(request, chosen.route, context)
+
+    def _run_halves(self, request: Request, route: Route, context: Context) -> Response:
+        body, content_type = request.body, context.request_content_type
+        if self._before:
+            body = _to_request_body(self._before(io.BytesIO(body), context))
+            exit_if_forked()  # A fork would share the runtime's connections.
+            # A body that was passed through is converted as if there were no script.
+            if body != request.body or body[:1] == b"{":
+                content_type = JSON
+        try:
+            status, reply = 200, payloads.to_reply(self._runtime, route, body, content_type, request.deadline)
+        except Error as error:
+            if not self._after or error.status in (415, 504):  # neither is an answer of TF Serving's
+                raise
+            status, reply = error.status, orjson.dumps({"error": error.message})
+        if not self._after:
+            return payloads.encode_reply(reply, context.accept_header)
+        result = self._after(self._as_reply(status, reply, context.rest_uri), context)
+        return _to_response(result, "output_handler", status)
+
+
+@functools.lru_cache(maxsize=256)
+def _path(route: Route) -> str:
+    return route.path
+
+
+def _open_channel(port: int | None) -> Any:
+    import grpc  # here, so that a model's own copy wins
+
+    unlimited = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
+    return grpc.insecure_channel(f"127.0.0.1:{port}", [*unlimited, ("grpc.enable_http_proxy", 0)])
+
+
+def _to_request_body(value: Any) -> bytes:
+    if value is None:
+        raise Error("input_handler returned None; it must return the body of the request to the model")
+    return user_code.to_bytes(value.read() if hasattr(value, "read") else value)
+
+
+def _to_response(result: Any, function: str, status: int = 200) -> Response:
+    if isinstance(result, (tuple, list)) and len(result) == 2:
+        body, content_type = result
+    elif hasattr(result, "__next__"):
+        body, content_type = result, None
+    else:
+        raise Error(f"{function} must return (body, content_type), but returned {result!r:.80}")
+    content_type = user_code.checked_header("Content-Type", content_type) if content_type else JSON
+    return Response(user_code.to_body(b"" if body is None else body), content_type, status)
+
+
+start = Script

@@ -1,0 +1,76 @@
+"""How a workflow's instance reaches models."""
+
+import dataclasses
+from collections.abc import Callable
+
+import orjson
+
+from mms.client.client import Client
+from mms.core import attributes
+from mms.core.errors import Error, NotFound
+from mms.ipc.messages import Request
+from mms.ipc.plan import InstanceSpec
+from mms.ipc.state import ModelRecord
+from mms.workflows.payload import Payload
+
+_CALLERS = "x-mms-workflows"
+# These speak of the workflow and its reply, and would mislead a member.
+_NOT_PASSED_ON = ("accept", "accept-encoding", "content-type", "content-length", attributes.HEADER)
+
+
+class _Client(Client):
+    """Also finds what no caller can name: a member by its key, and one instance by `@ID`."""
+
+    def loads(self, name: str) -> list[ModelRecord]:
+        models = self.state().models
+        if (member := models.get(name)) and member.is_member:
+            return [member]
+        if not name.startswith("@"):
+            return super().loads(name)
+        for model in models.values():
+            if found := [each for each in model.ready if f"@{each.id}" == name]:
+                return [dataclasses.replace(model, instances=found)]
+        raise NotFound("The instance that gave this id has ended.")
+
+
+class Calls:
+    def __init__(self, spec: InstanceSpec) -> None:
+        plan = spec.plan
+        self._name, self._keys = plan.name, plan.options["keys"]
+        self._client = _Client(plan.options["server"], spec.paths)
+
+    def check_for_loop(self, request: Request) -> None:
+        """Workflows that call each other by name can be made into a cycle after they are registered."""
+        if self._name in (callers := request.headers.get(_CALLERS, "").split()):
+            raise Error(f"the workflows form a cycle: {' -> '.join([*callers, self._name])}", 508)
+
+    def model(self, callee: str, payload: Payload, origin: Request, is_over: Callable[[], bool]) -> Payload:
+        """Call a model on behalf of `origin`. Raises Error, also for a reply with an error's status."""
+        headers = {name: value for name, value in origin.headers.items() if name not in _NOT_PASSED_ON}
+        headers[_CALLERS] = f"{headers.get(_CALLERS, '')} {self._name}".strip()
+        headers["content-length"] = str(len(payload.body))
+        if payload.content_type:
+            headers["content-type"] = payload.content_type
+        request = Request(payload.body, headers, origin.query, path=origin.path, deadline=origin.deadline)
+        return self._send(self._keys.get(callee, callee), request, is_over)
+
+    def sibling(self, instance_id: str, request: Request) -> Payload:
+        """Hand a request to another instance of this workflow."""
+        (model,) = self._client.loads(address := f"@{instance_id}")
+        if model.name != self._name or not model.is_workflow:
+            raise NotFound(f"This id is not from {self._name}.")
+        return self._send(address, request, bool)
+
+    def _send(self, name: str, request: Request, is_over: Callable[[], bool]) -> Payload:
+        reply = self._client.invoke(name, request, caller_left=is_over)
+        body = reply.body if isinstance(reply.body, bytes) else b"".join(reply.body)
+        if reply.status >= 400:
+            raise Error(_cause(body), reply.status)
+        return Payload(body, reply.content_type)
+
+
+def _cause(body: bytes) -> str:
+    try:
+        return str(orjson.loads(body)["error"])
+    except (ValueError, LookupError, TypeError):
+        return body[:1000].decode(errors="replace")

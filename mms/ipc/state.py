@@ -1,0 +1,163 @@
+"""What is loaded, as the supervisor publishes it to every other process in `instances.pickle`."""
+
+import enum
+import io
+import os
+import pickle
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from filelock import FileLock
+
+from mms.ipc.counters import map_file
+from mms.ipc.paths import Paths
+from mms.settings.model import ModelSettings
+
+FORMAT = 1
+
+
+class InstanceState(enum.StrEnum):
+    STARTING = "STARTING"
+    READY = "READY"
+    DRAINING = "DRAINING"
+    STOPPED = "STOPPED"
+
+
+TRANSITIONS = {
+    InstanceState.STARTING: {InstanceState.READY, InstanceState.DRAINING, InstanceState.STOPPED},
+    InstanceState.READY: {InstanceState.DRAINING, InstanceState.STOPPED},
+    InstanceState.DRAINING: {InstanceState.STOPPED},
+    InstanceState.STOPPED: set(),
+}
+
+
+class ModelStatus(enum.StrEnum):
+    PENDING = "PENDING"
+    READY = "READY"  # also while a dead instance is being replaced
+    FAILED = "FAILED"
+
+
+class WhilePending(enum.StrEnum):
+    """What a request gets from a model that is still loading."""
+
+    HIDE = "hide"  # 404: its load has not been answered yet
+    REFUSE = "refuse"  # 503
+    WAIT = "wait"
+
+
+@dataclass
+class InstanceRecord:
+    id: int
+    row: int  # in the traffic board
+    state: str
+    started: float = 0.0  # seconds since the epoch
+    pid: int | None = None
+    rest_port: int | None = None
+    grpc_port: int | None = None
+    gpu: int | None = None
+
+
+@dataclass
+class ModelRecord:
+    key: str  # the name, and the version if the load was given one
+    name: str
+    url: str
+    status: str
+    settings: ModelSettings
+    while_pending: str = WhilePending.HIDE.value
+    version: str | None = None
+    error: str | None = None
+    last_error: str | None = None  # kept after the model has recovered
+    reload_error: str | None = None  # why the store's latest upload is not what serves
+    draining_for_eviction: bool = False  # it takes no new request, so that a waiting model can have its place
+    is_workflow: bool = False
+    is_member: bool = False  # of a workflow, which alone can call it; other records may share its instances
+    # TF Serving's name and versions of each model in the load; several only in single-model mode.
+    servables: dict[str, list[int]] = field(default_factory=dict)
+    runtime: str = "none"
+    convention: str = "none"
+    descriptors: bytes = b""  # of its own gRPC service
+    slots: int = 1
+    instances: list[InstanceRecord] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.ready = [each for each in self.instances if each.state == InstanceState.READY]
+
+    def to_builtins(self) -> dict[str, Any]:
+        nested = {"settings": vars(self.settings), "instances": [vars(each) for each in self.instances]}
+        return {key: value for key, value in vars(self).items() if key != "ready"} | nested
+
+    @classmethod
+    def from_builtins(cls, data: dict[str, Any]) -> "ModelRecord":
+        settings = ModelSettings(**data["settings"])
+        instances = [InstanceRecord(**each) for each in data["instances"]]
+        return cls(**{**data, "settings": settings, "instances": instances})
+
+
+@dataclass
+class State:
+    started: bool = False
+    models: dict[str, ModelRecord] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.by_name: dict[str, list[ModelRecord]] = {}
+        for model in self.models.values():
+            if not model.is_member:
+                self.by_name.setdefault(model.name, []).append(model)
+        # The common case, which needs no choice of version.
+        self.plain = {
+            name: model
+            for name, (model, *others) in self.by_name.items()
+            if not (others or model.settings.version_policy or model.settings.default_version)
+            and model.status == ModelStatus.READY
+        }
+
+
+class _BuiltinsOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"the state file names {module}.{name}; only built-in types are read")
+
+
+class StateWriter:
+    """The supervisor's end. Once `publish` returns, no reader acts on an older state."""
+
+    def __init__(self, paths: Paths) -> None:
+        self._path = paths.instances
+        self._lock = FileLock(f"{self._path}.lock")
+        self._generation = map_file(paths.generation, 8).cast("Q")
+
+    def publish(self, started: bool, models: dict[str, dict[str, Any]]) -> None:
+        staged = self._path.with_suffix(".new")
+        with self._lock:
+            staged.write_bytes(pickle.dumps({"format": FORMAT, "started": started, "models": models}))
+            os.replace(staged, self._path)
+        self._generation[0] += 1
+
+
+class StateReader:
+    """Keeps a copy, and rereads the file only when it has changed.
+
+    A shared counter signals the change: a file's inode and time stamp can both repeat within a clock tick.
+    """
+
+    def __init__(self, paths: Paths) -> None:
+        self._path = paths.instances
+        self._generation = map_file(paths.generation, 8).cast("Q")
+        self._seen = 0
+        self._raw: dict[str, Any] = {}
+        self._state = State()
+
+    def current(self) -> State:
+        if (generation := self._generation[0]) != self._seen:
+            self._reread()
+            self._seen = generation
+        return self._state
+
+    def _reread(self) -> None:
+        data = _BuiltinsOnly(io.BytesIO(self._path.read_bytes())).load()
+        before, known = self._raw, self._state.models  # together, because another thread may replace both
+        models = {
+            key: known[key] if before.get(key) == raw else ModelRecord.from_builtins(raw)
+            for key, raw in data["models"].items()
+        }
+        self._raw, self._state = data["models"], State(data["started"], models)

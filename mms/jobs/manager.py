@@ -1,0 +1,120 @@
+"""The runner's commands, and the jobs that it has under way."""
+
+import dataclasses
+import itertools
+import json
+import logging
+import secrets
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from mms.core.errors import BadRequest, Error
+from mms.ipc.paths import Paths
+from mms.jobs import inputs, reports
+from mms.jobs.database import JobDatabase
+from mms.jobs.job import Job
+from mms.jobs.spec import Source, Spec, Status, now
+from mms.jobs.sqs import Gone, Sqs
+from mms.jobs.target import JobContext
+from mms.settings.server import Settings
+
+log = logging.getLogger(__name__)
+
+_JOBS_AT_ONCE = 8
+_DRY_RUN_FILES = 1000
+
+
+class JobManager:
+    def __init__(self, settings: Settings, paths: Paths) -> None:
+        self._database, self._context = JobDatabase(paths.jobs), JobContext(settings, paths)
+        self._marker = paths.unfinished_jobs
+        self._jobs: dict[str, Job] = {}
+        self._lock = threading.Lock()
+        self._pool = ThreadPoolExecutor(_JOBS_AT_ONCE, "jobs")
+        self.commands: dict[str, Callable[..., object]] = {
+            "submit": self._submit,
+            "list": self._list,
+            "report": self._report,
+            "stop": self._stop,
+        }
+
+    def resume(self) -> None:
+        unfinished = self._database.unfinished()
+        for job_id in {each.version for each in self._context.job_client.state().models.values()} - {
+            *unfinished
+        }:
+            self._context.release(str(job_id))  # an earlier runner died before it could
+        with self._lock:
+            for job_id in unfinished:
+                self._begin(job_id)
+            self._unmark_if_idle()
+
+    def close(self) -> None:
+        """Blocks until the batches in hand are done."""
+        with self._lock:
+            for job in self._jobs.values():
+                job.stopping.set()
+        self._pool.shutdown(cancel_futures=True)
+
+    def _submit(self, job: dict[str, Any], source: dict[str, Any], items: list[Any], dry_run: bool) -> object:
+        files, origin = self._context.files, Source(**source)
+        origin = dataclasses.replace(origin, paths=[files.check(each) for each in origin.paths])
+        job |= {"output": job["output"] and files.check(job["output"])}
+        spec = Spec(secrets.token_hex(8), created_time=now(), **job)
+        if spec.sqs_url:  # the model is the workers' business
+            _check_queues(spec.sqs_url, spec.sqs_dead_letter_queue)
+        else:
+            self._context.check(spec)
+        if dry_run:
+            found = inputs.matching_files(origin, files) if origin.paths else ()
+            listed = list(itertools.islice(found, _DRY_RUN_FILES + 1))
+            return {"files": sorted(listed[:_DRY_RUN_FILES]), "truncated": len(listed) > _DRY_RUN_FILES}
+        if spec.output:
+            files.make_folder(spec.output)
+        with self._lock:
+            self._marker.touch()
+            self._database.add(spec, origin, map(json.dumps, items))
+            self._begin(spec.job_id)
+        return spec.describe()
+
+    def _list(self, limit: int, offset: int) -> object:
+        return {"jobs": [reports.summary(row) for row in self._database.jobs(limit, offset)]}
+
+    def _report(self, job_id: str, limit: int, offset: int) -> object:
+        return reports.report(self._database, job_id, limit, offset)
+
+    def _stop(self, job_id: str) -> object:
+        if self._database.job(job_id)["end_time"]:
+            return {"message": f"job {job_id} has already ended"}
+        self._database.end(job_id, Status.STOPPED)
+        if job := self._jobs.get(job_id):
+            job.stopping.set()
+        return {"message": f"stopped job {job_id}"}
+
+    def _begin(self, job_id: str) -> None:
+        self._jobs[job_id] = Job(self._context, self._database, job_id)
+        self._pool.submit(self._run, job_id)
+
+    def _run(self, job_id: str) -> None:
+        try:
+            self._jobs[job_id].run()
+        except Exception as error:
+            log.error("job %s was not closed: %s", job_id, error)
+        with self._lock:
+            del self._jobs[job_id]
+            self._unmark_if_idle()
+
+    def _unmark_if_idle(self) -> None:
+        if not self._database.unfinished():
+            self._marker.unlink(missing_ok=True)
+
+
+def _check_queues(url: str, dead_letters: dict[str, Any] | None) -> None:
+    try:
+        (queue := Sqs(url)).size()
+        if dead_letters:
+            queue.find_beside(dead_letters["arn"])
+    except (Gone, Error) as error:
+        raise BadRequest(str(error)) from None

@@ -1,0 +1,287 @@
+"""Cortex projects: a `cortex.yaml`, or a `predictor.py` alone."""
+
+import dataclasses
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from mms import sources
+from mms.core import logs
+from mms.core.errors import BadRequest, Forbidden
+from mms.core.names import NAME
+from mms.loading import layout
+from mms.loading.detected import Candidate, DetectedModel
+from mms.loading.detection.cortex_proto import compile_proto
+from mms.loading.tree import list_folder
+from mms.settings.parsers import Parser, choice, integer, text
+
+T = TypeVar("T")
+
+_MANIFESTS = ("cortex.yaml", "cortex.yml")
+_SCRIPT = "predictor.py"
+_CLASSES = {"python": "PythonPredictor", "tensorflow": "TensorFlowPredictor", "onnx": "ONNXPredictor"}
+_FIELDS = (
+    *("type", "path", "config", "env", "python_path", "log_level", "protobuf_path"),
+    *("processes_per_replica", "threads_per_process", "server_side_batching"),
+    *("models", "multi_model_reloading"),
+)
+_IGNORED_FIELDS = ("image", "tensorflow_serving_image", "shm_size", "dependencies")
+_IGNORED_FILES = ("conda-packages.txt", "dependencies.sh", ".env")
+_SOURCES = ("path", "paths", "dir")
+_MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1000, "m": 60_000}
+_DURATION_PART = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m)"
+
+
+class _Section:
+    """A mapping in the manifest, which knows its place so that errors can name the field."""
+
+    def __init__(self, values: object, file: str, prefix: str = "") -> None:
+        if not isinstance(values, dict):
+            raise BadRequest(
+                f"{file}: {prefix.rstrip('.') or 'an API'} must be a mapping, not {values!r:.80}"
+            )
+        self.values = {str(key): value for key, value in values.items() if value is not None}
+        self._file, self._prefix = file, prefix
+
+    def error(self, key: str, problem: str) -> BadRequest:
+        return BadRequest(f"{self._file}: {self._prefix}{key} {problem}")
+
+    def allow(self, keys: Collection[str]) -> None:
+        for key in self.values:
+            if key not in keys:
+                raise self.error(key, f"is not a field; the fields are {', '.join(keys)}")
+
+    def require(self, key: str, parse: Parser[T]) -> T:
+        if key not in self.values:
+            raise self.error(key, "is required")
+        try:
+            return parse(self.values[key])
+        except ValueError as expected:
+            raise self.error(key, f"must be {expected}, not {self.values[key]!r:.80}") from None
+
+    def get(self, key: str, parse: Parser[T]) -> T | None:
+        return self.require(key, parse) if key in self.values else None
+
+    def section(self, key: str) -> "_Section":
+        return _Section(self.values.get(key, {}), self._file, f"{self._prefix}{key}.")
+
+    def sections(self, key: str) -> list["_Section"]:
+        items = enumerate(self.require(key, _filled_list))
+        return [_Section(each, self._file, f"{self._prefix}{key}[{index}].") for index, each in items]
+
+    def path(self, key: str, root: Path) -> Path:
+        given = self.require(key, text)
+        if "://" in given:
+            raise self.error(key, f"is {logs.redact(given)}, but must be a local path")
+        if not (path := root / given).exists():
+            raise self.error(key, f"is {given}, which does not exist")
+        return path
+
+    def location(self, key: str, candidate: Candidate) -> str:
+        """A path, or a place in a bucket."""
+        given = self.require(key, text)
+        if not given.startswith(("s3://", "gs://")):
+            return str(self.path(key, candidate.root))
+        if candidate.url_prefixes is not None and not sources.is_within(given, candidate.url_prefixes):
+            problem = (
+                f"is {logs.redact(given)}, which is not under the store or a prefix given with --allow-url"
+            )
+            raise Forbidden(self.error(key, problem).message)
+        return given
+
+
+def detect(candidate: Candidate) -> DetectedModel | None:
+    root = candidate.root
+    manifest = next((root / each for each in _MANIFESTS if (root / each).is_file()), None)
+    api = _choose_api(manifest, candidate) if manifest else _implied_api(root / _SCRIPT)
+    return _detected(api, candidate) if api else None
+
+
+def _choose_api(manifest: Path, candidate: Candidate) -> _Section:
+    try:
+        content = yaml.safe_load(manifest.read_bytes())
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise BadRequest(f"{manifest.name} cannot be read as YAML: {error}") from None
+    if not isinstance(content, list) or not content:
+        raise BadRequest(f"{manifest.name} must be a list of APIs, each with a name, a kind and a predictor")
+    apis = [_Section(each, manifest.name) for each in content]
+    names = [api.require("name", _name) for api in apis]
+    wanted = candidate.default_model or candidate.name
+    if wanted in names:
+        return apis[names.index(wanted)]
+    if len(apis) > 1:
+        how = "choose one with --default-model" if candidate.single_model else "load it under one of them"
+        raise BadRequest(
+            f"{manifest.name} has no API named {wanted}; the names are {', '.join(names)}: {how}"
+        )
+    return apis[0]
+
+
+def _implied_api(script: Path) -> _Section | None:
+    """Found by pattern, so that a script with a syntax error gets its traceback and not a 404."""
+    source = script.read_text(errors="replace") if script.is_file() else ""
+    classes = re.findall(r"^class\s+(\w+)", source, re.MULTILINE)
+    for kind, name in _CLASSES.items():
+        if name in classes:
+            models = {} if kind == "python" else {"models": {"path": "."}}
+            return _Section({"predictor": {"type": kind, "path": _SCRIPT, **models}}, _SCRIPT)
+    if "Handler" in classes and "def handle_post" in source:
+        return _Section({"handler": {"type": "python", "path": _SCRIPT}}, _SCRIPT)
+    return None
+
+
+def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
+    root = candidate.root
+    api.get("kind", choice("realtimeapi", "batchapi"))
+    is_handler = "handler" in api.values  # as Cortex 0.34 calls it
+    predictor = api.section("handler" if is_handler else "predictor")
+    predictor.allow(_FIELDS + _IGNORED_FIELDS)
+    kind = predictor.require("type", choice(*_CLASSES))
+    name = (api.get("name", _name) if candidate.single_model else None) or candidate.name
+    batching = _batching(predictor)
+    proto = predictor.path("protobuf_path", root) if "protobuf_path" in predictor.values else None
+    if proto and batching:
+        raise predictor.error("server_side_batching", "cannot be used with protobuf_path")
+    processes = predictor.get("processes_per_replica", integer(1, 256))
+    threads = predictor.get("threads_per_process", integer(1, 1024)) or 1
+    batches_requests = bool(batching) and kind != "tensorflow"
+    imports = [predictor.path("python_path", root)] if "python_path" in predictor.values else []
+    ignored = [each for each in _IGNORED_FIELDS if each in predictor.values]
+    ignored += [each for each in _IGNORED_FILES if (root / each).is_file()]
+    models = _models(predictor, kind, name, candidate)
+    detected = DetectedModel(
+        root,
+        name=name,
+        convention="cortex",
+        entry=predictor.path("path", root),
+        options={
+            "type": kind,
+            "class": "Handler" if is_handler else _CLASSES[kind],
+            "config": predictor.require("config", _mapping) if "config" in predictor.values else {},
+            "log_level": predictor.get("log_level", choice("debug", "info", "warning", "error")) or "info",
+            "models": models,
+            **(compile_proto(proto) if proto else {}),
+        },
+        code=tuple(dict.fromkeys([*imports, root])),
+        also_reads=tuple(each for each in _locations(models) if not sources.is_remote(each)),
+        environment=_environment(predictor.section("env")),
+        settings=batching | ({"min_worker": processes} if processes else {}),
+        threads=1 if batches_requests else threads,
+        batches_requests=batches_requests,
+        notes=(f"ignoring Cortex's {', '.join(ignored)}",) if ignored else (),
+    )
+    # TensorFlow's client loads for itself what has to be fetched, or may be evicted.
+    if kind != "tensorflow" or models["cache_size"] or _has_remote(models):
+        return detected
+    folders = {own: Path(path) for own, path in models["paths"].items()}
+    if models["dir"]:
+        folders = {own: Path(models["dir"], own) for own in list_folder(Path(models["dir"])).folders}
+    servables = {own: _saved_versions(own, folder) for own, folder in folders.items()}
+    return dataclasses.replace(detected, runtime="tensorflow", servables=servables)
+
+
+def _batching(predictor: _Section) -> dict[str, Any]:
+    if "server_side_batching" not in predictor.values:
+        return {}
+    batching = predictor.section("server_side_batching")
+    batching.allow(("max_batch_size", "batch_interval"))
+    return {
+        "batch_size": batching.require("max_batch_size", integer(1, 65536)),
+        "max_batch_delay": batching.require("batch_interval", _milliseconds),
+    }
+
+
+def _environment(env: _Section) -> dict[str, str]:
+    for key in env.values:
+        if not re.fullmatch(r"[^=\0]+", key):
+            raise env.error(key, "cannot be the name of a variable")
+    return {key: env.require(key, _variable) for key in env.values}
+
+
+def _models(predictor: _Section, kind: str, name: str, candidate: Candidate) -> dict[str, Any]:
+    """Empty if there are none. A lone `path` takes `name`, and is the default."""
+    key = "multi_model_reloading" if "multi_model_reloading" in predictor.values else "models"
+    if kind == "python" and key not in predictor.values:
+        return {}
+    models = predictor.section(key)
+    models.allow((*_SOURCES, "signature_key", "cache_size", "disk_cache_size"))
+    if sum(each in models.values for each in _SOURCES) != 1:
+        raise predictor.error(key, "needs exactly one of path, paths and dir")
+    paths: dict[str, str] = {}
+    signature_keys: dict[str, str | None] = {}
+    folder = None
+    if "path" in models.values:
+        paths[name] = models.location("path", candidate)
+    elif "dir" in models.values:
+        folder = models.location("dir", candidate)
+        if not sources.is_remote(folder) and not list_folder(Path(folder)).folders:
+            raise models.error("dir", "must hold a folder for each model, but has none")
+    else:
+        for entry in models.sections("paths"):
+            entry.allow(("name", "path", "signature_key"))
+            if (own := entry.require("name", _name)) in paths:
+                raise entry.error("name", f"repeats {own}")
+            paths[own] = entry.location("path", candidate)
+            signature_keys[own] = entry.get("signature_key", text)
+    in_memory = models.get("cache_size", integer(1))
+    on_disk = models.get("disk_cache_size", integer(in_memory or 1))
+    described = {
+        "paths": paths,
+        "dir": folder,
+        "default": name if "path" in models.values else None,
+        "signature_key": models.get("signature_key", text),
+        "signature_keys": signature_keys,
+        "cache_size": in_memory or on_disk,
+        "disk_cache_size": on_disk,
+    }
+    return described | {"poll_s": candidate.poll_s or (10.0 if _has_remote(described) else 2.0)}
+
+
+def _has_remote(models: dict[str, Any]) -> bool:
+    return any(map(sources.is_remote, _locations(models)))
+
+
+def _locations(models: dict[str, Any] | None) -> list[str]:
+    return list(filter(None, [models["dir"], *models["paths"].values()])) if models else []
+
+
+def _saved_versions(name: str, folder: Path) -> dict[int, str]:
+    if not (servables := layout.survey(folder, name, single_model=False).servables):
+        raise layout.nothing_found(folder, name, str(folder))
+    return servables[name]
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str) or not NAME.fullmatch(value):
+        raise ValueError("a name that is safe in a URL")
+    return value
+
+
+def _filled_list(value: object) -> list[object]:
+    if not isinstance(value, list) or not value:
+        raise ValueError("a list that is not empty")
+    return value
+
+
+def _mapping(value: object) -> dict[Any, Any]:
+    if not isinstance(value, dict):
+        raise ValueError("a mapping")
+    return value
+
+
+def _variable(value: object) -> str:
+    if isinstance(value, dict | list) or "\0" in str(value):
+        raise ValueError("text")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _milliseconds(value: object) -> float:
+    """Go's durations, as in `1m30s`."""
+    if re.fullmatch(f"(?:{_DURATION_PART})+", str(value)):
+        parts = re.findall(_DURATION_PART, str(value))
+        if (total := sum(float(amount) * _MILLISECONDS[unit] for amount, unit in parts)) <= 600_000:
+            return total
+    raise ValueError("a duration of at most 10m, such as 0.1s or 50ms")

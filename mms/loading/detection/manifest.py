@@ -1,0 +1,108 @@
+"""The `MAR-INF/MANIFEST.json` of a multi-model-server archive."""
+
+import contextlib
+import io
+import json
+import os
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from mms.core.errors import BadRequest
+from mms.core.names import NAME
+from mms.core.units import MIB
+from mms.settings import parsers
+
+FILE = "MAR-INF/MANIFEST.json"
+
+_RUNTIMES = ("python", "python2", "python3")
+_LARGEST = MIB
+_LARGEST_INDEX = 32 * MIB  # of a zip's table of contents, which is read whole
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    version: str | None
+    handler: str | None
+    content: dict[str, Any]
+
+
+def read(folder: Path) -> Manifest | None:
+    """None if the folder has none. Raises BadRequest, naming the field that is wrong."""
+    if not os.path.isfile(folder / FILE):
+        _refuse_legacy(folder / "MANIFEST.json")
+        return None
+    try:
+        with (folder / FILE).open("rb") as file:
+            content = _parse(file)
+    except (OSError, ValueError, RecursionError) as error:
+        raise BadRequest(f"{FILE} cannot be read: {error}") from None
+    if content.get("runtime") not in _RUNTIMES:
+        raise _wrong("runtime", content.get("runtime"), f"one of {', '.join(_RUNTIMES)}")
+    if not isinstance(model := content.get("model"), dict):
+        raise _wrong("model", model, "an object")
+    name, version, handler = model.get("modelName"), model.get("modelVersion"), model.get("handler")
+    if not isinstance(name, str) or not NAME.fullmatch(name):
+        raise _wrong("model.modelName", name, f"a name that matches {NAME.pattern}")
+    try:
+        version = None if version in (None, "") else parsers.version(version)
+    except ValueError as expected:
+        raise _wrong("model.modelVersion", version, str(expected)) from None
+    if handler is not None and not (isinstance(handler, str) and handler.isprintable()):
+        raise _wrong("model.handler", handler, "MODULE or MODULE:FUNCTION")
+    return Manifest(name, version, handler or None, content)
+
+
+def declared_name(path: Path) -> str | None:
+    """The valid `modelName` of a folder or a `.mar`, if it has one. Unpacks nothing and never raises."""
+    try:
+        with contextlib.ExitStack() as stack:
+            name = _parse(_open(path, stack))["model"]["modelName"]
+    except Exception:  # a broken zip can raise whatever its decompressor does
+        return None
+    return name if isinstance(name, str) and NAME.fullmatch(name) else None
+
+
+def _open(path: Path, stack: contextlib.ExitStack) -> IO[bytes]:
+    if (path / FILE).is_file():
+        return stack.enter_context((path / FILE).open("rb"))
+    if not path.is_file():  # opening a pipe would block
+        raise FileNotFoundError(path)
+    archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(_SmallReads(path))))
+    # The other methods inflate a whole block at once, however large it turns out.
+    if archive.getinfo(FILE).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("the manifest is neither stored nor deflated")
+    return stack.enter_context(archive.open(FILE))
+
+
+class _SmallReads(io.FileIO):
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size and size > _LARGEST_INDEX:
+            raise ValueError("the archive's table of contents is too large")
+        return super().read(size)
+
+
+def _parse(file: IO[bytes]) -> dict[str, Any]:
+    if len(text := file.read(_LARGEST + 1)) > _LARGEST:
+        raise ValueError(f"it is larger than {_LARGEST} bytes")
+    if not isinstance(content := json.loads(text), dict):
+        raise ValueError("it is not a JSON object")
+    return content
+
+
+def _refuse_legacy(path: Path) -> None:
+    if not os.path.isfile(path):
+        return
+    with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        if _parse(file).keys() & {"Model", "Model-Archive-Version"}:
+            raise BadRequest(
+                "this is an archive in multi-model-server's 0.4 format, which is not supported; "
+                "give its service a handle(data, context) function and pack it with model-archiver 1.0"
+            )
+
+
+def _wrong(field: str, value: object, expected: str) -> BadRequest:
+    found = "is missing" if value is None else f"is {value!r:.80}"
+    return BadRequest(f"{FILE}: the field {field} {found}; expected {expected}")

@@ -1,0 +1,46 @@
+"""ONNX files, with or without SageMaker's `inference.py`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from mms.core.errors import BadRequest
+from mms.loading import layout
+from mms.loading.detected import Candidate, DetectedModel
+from mms.loading.detection.saved_model import with_script
+from mms.loading.tree import walk
+
+_USUAL_NAME = "model.onnx"
+
+
+def detect(candidate: Candidate) -> DetectedModel | None:
+    root = candidate.root
+    listings = walk(root).listings.items()
+    files = [path / name for path, listing in listings for name in listing.files if name.endswith(".onnx")]
+    if not files:
+        return None
+    # Hugging Face keeps quantised variants beside the model itself.
+    chosen = [file for file in files if file.name == _USUAL_NAME or file.with_name(_USUAL_NAME) not in files]
+    versions = _versions(chosen)
+    if not versions:
+        raise BadRequest(
+            f"ambiguous layout: found {_show(files, root)}; expected one ONNX file, one called "
+            f"{_USUAL_NAME} beside the others, or VERSION/{_USUAL_NAME}. A file's own path also loads"
+        )
+    found = layout.survey(candidate.folder, candidate.name, candidate.single_model)
+    notes = list(found.warnings)
+    if ignored := [file for file in files if file not in chosen]:
+        notes.append(f"ignoring {_show(ignored, root)}; serving {_show(chosen, root)}")
+    detected = DetectedModel(found.root, "onnx", {candidate.name: versions}, notes=tuple(notes))
+    return with_script(detected, found.code, candidate)
+
+
+def _versions(files: list[Path]) -> dict[int, str] | None:
+    if all(file.parent.name.isdecimal() and file.parent.parent == files[0].parent.parent for file in files):
+        numbered = {int(file.parent.name): str(file) for file in files}
+        if len(numbered) == len(files) and max(numbered) < 2**63:
+            return dict(sorted(numbered.items()))
+    return {1: str(files[0])} if len(files) == 1 else None
+
+
+def _show(files: Iterable[Path], root: Path) -> str:
+    return ", ".join(str(file.relative_to(root)) for file in files)

@@ -1,0 +1,86 @@
+"""How a setting is declared, and how its value is read from each place."""
+
+import dataclasses
+import difflib
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mms.core.errors import BadRequest
+from mms.settings.parsers import Parser
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    parse: Parser[Any]
+    metavar: str  # empty for a switch
+    help: str
+    # SageMaker's variables for this setting, the first one winning. A parser here converts
+    # that variable's own units or words; its None means "not set".
+    variables: Mapping[str, Parser[Any] | None] = field(default_factory=dict)
+    repeatable: bool = False
+    secret: bool = False
+
+    def read(self, value: object, source: str, parse: Parser[Any] | None = None) -> Any:
+        try:
+            return (parse or self.parse)(value)
+        except ValueError as expected:
+            got = "" if self.secret else f", not {value!r:.80}"
+            raise BadRequest(f"{source} must be {expected}{got}") from None
+
+    def read_environment(self, name: str, environment: Mapping[str, str]) -> Any:
+        for variable, parse in {variable_name(name): None, **self.variables}.items():
+            raw = environment.get(variable)
+            if raw and (value := self.read(raw, variable, parse)) is not None:
+                return value
+        return None
+
+
+def setting(default: T, parse: Parser[Any], metavar: str, help: str, **more: Any) -> T:
+    """Declare a field of a settings dataclass."""
+    return field(default=default, metadata={"declaration": Declaration(parse, metavar, help, **more)})
+
+
+def declarations(*classes: Any) -> dict[str, Declaration]:
+    fields = (each for cls in classes for each in dataclasses.fields(cls))
+    return {each.name: each.metadata["declaration"] for each in fields if each.metadata}
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def variable_name(name: str) -> str:
+    return "MMS_" + name.upper()
+
+
+def read_table(
+    table: Mapping[str, object], known: Mapping[str, Declaration], describe: Callable[[str], str]
+) -> dict[str, Any]:
+    """Check a TOML table or JSON object of settings. `describe` says where a key came from."""
+    result = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in known:
+            hint = "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(name, known, 1))
+            raise BadRequest(f"{describe(f'{key!r:.80}')} is not a setting{hint}")
+        if value is not None:
+            result[name] = known[name].read(value, describe(key))
+    return result
+
+
+def read_file(path: Path, known: Mapping[str, Declaration]) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+        # Windows editors and shells write byte order marks, and PowerShell writes UTF-16.
+        utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        table = tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig"))
+    except OSError as error:
+        raise BadRequest(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise BadRequest(f"{path} is not valid TOML: {error}") from None
+    return read_table(table, known, lambda key: f"{key} in {path}")

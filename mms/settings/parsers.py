@@ -1,0 +1,150 @@
+"""Parsers for setting values, which arrive as text (flags, variables) or typed (TOML, JSON).
+
+Each raises ValueError with what it expected; the caller adds where the value came from.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from mms.core.names import NAME
+
+T = TypeVar("T")
+Parser: TypeAlias = Callable[[object], T]
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value or not value.isprintable():
+        raise ValueError("one line of text")
+    return value
+
+
+def boolean(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "false"):
+        raise ValueError("true or false")
+    return word == "true"
+
+
+def integer(low: int, high: int = 2**31 - 1) -> Parser[int]:
+    def parse(value: object) -> int:
+        digits = str(value).strip()
+        if not re.fullmatch(r"-?[0-9]{1,18}", digits) or not low <= int(digits) <= high:
+            raise ValueError(f"a whole number from {low} to {high}")
+        return int(digits)
+
+    return parse
+
+
+def number(low: float, high: float) -> Parser[float]:
+    def parse(value: object) -> float:
+        try:
+            result = float(str(value))
+        except ValueError:
+            result = math.nan
+        if not low <= result <= high:
+            raise ValueError(f"a number from {low:g} to {high:.10g}")
+        return result
+
+    return parse
+
+
+def choice(*words: str) -> Parser[str]:
+    def parse(value: object) -> str:
+        word = str(value).strip().lower()
+        if word not in words:
+            raise ValueError(f"one of {', '.join(words)}")
+        return word
+
+    return parse
+
+
+def log_level(value: object) -> str:
+    """Python's level names, and nginx's."""
+    nginx = {
+        "notice": "info",
+        "warn": "warning",
+        "crit": "critical",
+        "alert": "critical",
+        "emerg": "critical",
+    }
+    word = choice("debug", "info", "warning", "error", "critical", *nginx)(value)
+    return nginx.get(word, word)
+
+
+def device(value: object) -> str:
+    """`auto`, `cpu`, `*`, or GPU numbers joined by commas. DJL's spellings are read too."""
+    words = value if isinstance(value, list) else re.split(r"[,;]", str(value))
+    cleaned = [str(word).strip().lower() for word in words]
+    if cleaned in (["auto"], ["cpu"], ["*"], ["-1"]):
+        return "cpu" if cleaned == ["-1"] else cleaned[0]
+    found = [re.fullmatch(r"(?:gpu|cuda)?:?([0-9]{1,3})", word) for word in cleaned]
+    if not found or not all(found):
+        raise ValueError("auto, cpu, * or a list of GPU numbers")
+    return ",".join(dict.fromkeys(str(int(match[1])) for match in found if match))
+
+
+def version(value: object) -> str:
+    # These words follow a model's name in routes.
+    if isinstance(value, bool) or not NAME.fullmatch(str(value)) or value in ("invoke", "all"):
+        raise ValueError("letters, digits, dots, dashes and underscores, other than `invoke` and `all`")
+    return str(value)
+
+
+def json_or_text(value: object) -> str:
+    if isinstance(value, dict | list):
+        return json.dumps(value, default=str)
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("JSON or a file name")
+    return value
+
+
+def path(value: object) -> str:
+    try:
+        return str(Path(text(value)).expanduser().absolute())
+    except RuntimeError:
+        raise ValueError("a path whose ~ names a user") from None
+
+
+def folder(value: object) -> str:
+    if not Path(result := path(value)).is_dir():
+        raise ValueError("an existing folder")
+    return result
+
+
+def url(value: object) -> str:
+    if not re.match(r"(s3|gs|https?)://[^/]", text(value)):
+        raise ValueError("a URL that starts with s3://, gs://, http:// or https://")
+    return str(value)
+
+
+def folder_or_url(value: object) -> str:
+    if re.match(r"(s3|gs)://[^/]", text(value)):
+        return str(value)
+    try:
+        return folder(str(value).removeprefix("file://"))
+    except ValueError:
+        raise ValueError("an existing folder, or a URL that starts with s3:// or gs://") from None
+
+
+def port_range(value: object) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,5})\s*-\s*([0-9]{1,5})\s*", str(value))
+    if not match or not 0 < int(match[1]) < int(match[2]) <= 65535:
+        raise ValueError("LOW-HIGH, at least two ports from 1 to 65535")
+    return int(match[1]), int(match[2])
+
+
+def several(parse: Parser[T]) -> Parser[tuple[T, ...]]:
+    """A list, or in a variable its comma-separated items."""
+
+    def parse_all(value: object) -> tuple[T, ...]:
+        items = value if isinstance(value, list | tuple) else str(value).split(",")
+        return tuple(parse(item) for item in items)
+
+    return parse_all
+
+
+seconds = number(0.001, 7 * 24 * 3600)

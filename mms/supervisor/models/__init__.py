@@ -1,0 +1,1 @@
+"""Loaded models, from their admission until their instances are reaped."""

@@ -1,0 +1,168 @@
+"""The instances of one plan: keeps as many alive as are wanted."""
+
+import time
+from collections.abc import Callable
+
+from mms.core import logs
+from mms.core.errors import Error, Exhausted
+from mms.ipc.plan import Plan
+from mms.ipc.state import InstanceState
+from mms.supervisor.host import Host
+from mms.supervisor.models.instance import Instance
+from mms.supervisor.policy import restart, scaling
+
+
+class InstancePool:
+    """Calls `changed` after every change, and `failed` when an instance ends that was not asked to."""
+
+    def __init__(
+        self, host: Host, plan: Plan, changed: Callable[[], None], failed: Callable[[Error], None]
+    ) -> None:
+        self.plan = plan
+        self.instances: list[Instance] = []
+        self.streak: list[restart.Death] = []
+        self._host, self._changed, self._failed = host, changed, failed
+        self._log = logs.for_model(plan.name)
+        self._bounds = self._bounds_of(plan)
+        # Even a model that may idle with no instance starts one, to show that it loads.
+        self._scale = scaling.Scale(max(self._bounds.fewest, 1), time.monotonic())
+        self._last_served = self._next_look = 0.0
+        self._complete_since: float | None = None
+        self._preloads = plan.preloads
+        self._parent: Instance | None = None
+        self._closed = False
+
+    @property
+    def is_complete(self) -> bool:
+        serving = len(self.current(InstanceState.READY))
+        return serving >= self._scale.wanted and not self.current(InstanceState.STARTING)
+
+    def current(self, *states: InstanceState) -> list[Instance]:
+        return [each for each in self.instances if each.state in states and not each.is_outdated]
+
+    def last_served(self) -> float:
+        self._last_served = max([self._last_served, *(each.last_served for each in self.instances)])
+        return self._last_served
+
+    def in_flight(self) -> int:
+        return sum(each.in_flight() for each in self.instances)
+
+    def update(self, plan: Plan, resize: bool) -> None:
+        """Take settings that running instances need not know about."""
+        self.plan, self._bounds = plan, self._bounds_of(plan)
+        if resize:
+            self._scale = scaling.Scale(self._bounds.fewest, time.monotonic())
+        self.reconcile()
+
+    def wake(self) -> None:
+        if not self._scale.wanted:
+            self._scale = scaling.Scale(1, time.monotonic())
+            self.reconcile()
+
+    def tick(self, now: float) -> None:
+        settings = self.plan.settings
+        if self._bounds.fewest == self._bounds.most and not settings.memory_limit_mb:
+            if now < self._next_look:  # only a hang can happen, and the timeout sets its pace
+                return
+            self._next_look = now + min(settings.timeout / 20, 3.0)
+        for instance in list(self.instances):
+            instance.check_for_hang(now)
+        for instance in self.current(InstanceState.READY):
+            if excess := instance.over_memory_limit():
+                self._log.warning("instance %d %s so it is replaced", instance.id, excess)
+                instance.is_outdated = True
+                self._host.totals.count("mms_restarts_total", self.plan.name)
+                self.reconcile()
+        if self._bounds.fewest < self._bounds.most:
+            load = scaling.Load(len(self.current(InstanceState.READY)), self.in_flight(), self.last_served())
+            before, self._scale = self._scale.wanted, scaling.rescale(self._scale, self._bounds, load, now)
+            if self._scale.wanted != before:
+                self._log.info("scaling from %d to %d instances", before, self._scale.wanted)
+                self.reconcile()
+
+    def reconcile(self) -> None:
+        """Move the actual state toward the wanted one. A drain calls back here, so each step looks again."""
+        if not self._closed:
+            self._expire_streak()
+            self._grow()
+            while surplus := self._surplus():
+                surplus.drain(restart.MAX_DRAIN_S)
+            if self.is_complete:
+                self._retire_outdated()
+            self._complete_since = (self._complete_since or time.monotonic()) if self.is_complete else None
+        self._changed()
+
+    def freeze(self) -> None:
+        """Start no more instances."""
+        self._closed = True
+
+    async def close(self, timeout_s: float) -> None:
+        self.freeze()
+        everyone = [*self.instances, *filter(None, [self._parent])]
+        for instance in everyone:
+            instance.drain(timeout_s)
+        for instance in everyone:
+            await instance.stopped.wait()
+
+    def _bounds_of(self, plan: Plan) -> scaling.Bounds:
+        settings = plan.settings
+        fewest = settings.min_worker and max(settings.min_worker, self._host.gpus.count_for(settings.device))
+        # A graph keeps the CPU busy by itself, however many threads wait on it.
+        capacity = plan.slots if plan.runs_user_code else 2 * settings.batch_size
+        return scaling.Bounds(fewest, max(settings.max_worker or 1, fewest), capacity, settings.max_idle_time)
+
+    def _expire_streak(self) -> None:
+        """Old failures say nothing about the next start, once the pool has been whole for a while."""
+        if self._complete_since and time.monotonic() - self._complete_since >= restart.STABLE_AFTER_S:
+            self.streak = []
+
+    def _grow(self) -> None:
+        missing = self._scale.wanted - len(self.current(InstanceState.STARTING, InstanceState.READY))
+        delay = restart.restart_delay_s(self.streak)
+        if missing > 0 and self._preloads:
+            self._parent = self._parent or Instance(
+                self._host, self.plan, self._on_change, delay, is_parent=True
+            )
+            if self._parent.state is not InstanceState.READY:
+                return
+        for _ in range(missing):
+            parent = self._parent if self._preloads else None
+            self.instances.append(
+                Instance(self._host, self.plan, self._on_change, delay, self.instances, parent)
+            )
+
+    def _surplus(self) -> Instance | None:
+        """The newest, so one that is still starting goes first."""
+        alive = self.current(InstanceState.READY) + self.current(InstanceState.STARTING)
+        return alive[-1] if len(alive) > self._scale.wanted else None
+
+    def _retire_outdated(self) -> None:
+        for instance in list(self.instances):
+            if instance.is_outdated and instance.state is InstanceState.READY:
+                instance.drain(restart.MAX_DRAIN_S)
+
+    def _on_change(self, instance: Instance) -> None:
+        if instance.state is InstanceState.STOPPED:
+            self.last_served()
+            if instance is self._parent:
+                self._parent = None
+            else:
+                self.instances.remove(instance)
+            if instance.failure and instance.death and not self._closed:
+                self._on_death(instance.failure, instance.death)
+        elif instance is self._parent and instance.state is InstanceState.READY and not instance.can_fork:
+            self._log.warning("preload_model is off: loading started threads, which a fork would lose")
+            self._preloads = False
+            instance.drain(0)
+        self.reconcile()
+
+    def _on_death(self, failure: Error, death: restart.Death) -> None:
+        self.streak = restart.remember(self.streak, death)
+        if death.uptime_s is not None:
+            self._host.totals.count("mms_restarts_total", self.plan.name)
+        self._failed(failure)
+        if failure.status == Exhausted.status:  # no room beside the outdated ones: requests wait instead
+            self._retire_outdated()
+        if death.uptime_s is None and (serving := len(self.current(InstanceState.READY))):
+            # An extra instance that cannot start is given up, until the queue asks again.
+            self._scale = scaling.Scale(max(serving, self._bounds.fewest), time.monotonic())

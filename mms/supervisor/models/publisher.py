@@ -1,0 +1,46 @@
+"""Keeps the state file up to date, also through a full disk."""
+
+import logging
+from typing import Any
+
+from mms.ipc.state import ModelRecord, StateWriter
+from mms.supervisor.host import Host
+
+log = logging.getLogger(__name__)
+
+
+class Publisher:
+    def __init__(self, host: Host) -> None:
+        self._ballast = host.ballast
+        self._writer = StateWriter(host.paths)
+        self._records: dict[str, dict[str, Any]] = {}
+        self._started = False
+        self._behind = False
+        self._publish()
+
+    def mark_started(self) -> None:
+        self._started = True
+        self._publish()
+
+    def put(self, record: ModelRecord) -> None:
+        if self._records.get(record.key) != (data := record.to_builtins()):
+            self._records[record.key] = data
+            self._publish()
+
+    def drop(self, key: str) -> None:
+        del self._records[key]
+        self._publish()
+
+    def catch_up(self) -> None:
+        if self._behind:
+            self._publish()
+
+    def _publish(self) -> None:
+        try:
+            self._ballast.spend_on(lambda: self._writer.publish(self._started, self._records))
+        except OSError as error:
+            if not self._behind:
+                log.error("cannot write the state file, and will keep trying: %s", error)
+            self._behind = True
+        else:
+            self._behind = False

@@ -1,0 +1,1 @@
+"""What the host has to hand out: memory, GPUs, ports and disk."""

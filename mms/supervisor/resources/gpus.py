@@ -1,0 +1,61 @@
+"""The server's GPUs, and the memory that is promised to loads under way."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import psutil
+
+from mms.core.errors import Exhausted
+from mms.ipc.plan import Device
+from mms.supervisor.policy import placement
+from mms.supervisor.resources.shortages import as_hopeless
+from mms.system import nvml
+
+
+class Gpus:
+    """For use from one thread. `device` is a model's setting: auto, cpu, * or a list such as 0,2."""
+
+    def __init__(self) -> None:
+        self._uuids = nvml.uuids()
+        self._gpus = placement.visible(self._uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        self._promised: Counter[int] = Counter()
+
+    def count_for(self, device: str) -> int:
+        """The fewest instances that cover the GPUs asked for."""
+        return len(placement.asked_for(device, self._gpus)) or 1
+
+    @contextlib.contextmanager
+    def place(self, device: str, siblings: Sequence[int | None], needs: int) -> Iterator[Device]:
+        """Hold this while the instance loads. `needs` is the size of its weights.
+
+        Raises Exhausted if the GPUs are full, and BadRequest if one that was asked for does not exist.
+        """
+        needs += placement.CONTEXT_BYTES
+        free = {gpu: _free_bytes(gpu) - self._promised[gpu] for gpu in self._gpus}
+        try:
+            gpu = placement.choose(device, free, siblings, needs)
+        except Exhausted as shortage:
+            allowed = placement.asked_for(device, self._gpus) or self._gpus
+            if all((nvml.total_bytes(each) or needs) < needs for each in allowed):
+                raise as_hopeless(shortage) from None
+            raise
+        if gpu is None:
+            # What NVML cannot list, such as a MIG slice, stays as the server inherited it.
+            yield Device(environment={"CUDA_VISIBLE_DEVICES": "-1"} if device == "cpu" else {})
+            return
+        environment = {
+            "CUDA_VISIBLE_DEVICES": self._uuids[gpu],  # CUDA and NVML may number the GPUs differently
+            "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # or the first model takes all the memory
+        }
+        self._promised[gpu] += needs
+        try:
+            yield Device(gpu, required=device != "auto", environment=environment)
+        finally:
+            self._promised[gpu] -= needs
+
+
+def _free_bytes(gpu: int) -> int:
+    free = nvml.free_bytes(gpu)
+    return psutil.virtual_memory().available if free is None else free

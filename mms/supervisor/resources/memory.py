@@ -1,0 +1,105 @@
+"""Keeps loads from exhausting the memory of the container, or else of the host."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from mms.core.errors import CannotFit, Exhausted
+from mms.core.units import MIB
+from mms.supervisor.tasks import background
+from mms.system import usage
+from mms.system.cgroups import Cgroups, Memory
+
+_WATCH_S = 0.01
+
+
+@dataclass(eq=False)
+class Admission:
+    """An instance that is loading."""
+
+    needs: int
+    abort: Callable[[], None]
+    pid: int | None = None
+    shortage: Exhausted | None = None  # set when it was aborted
+
+    def taken(self) -> int:
+        """Anonymous pages, which include those of its template: an upper bound, but quick to read."""
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            if self.pid:
+                info = psutil.Process(self.pid).memory_info()
+                total = info.rss - getattr(info, "shared", 0)
+        return total
+
+
+class MemoryGuard:
+    """Checks the size of the weights before a load, and watches what is left during it."""
+
+    def __init__(self, reserve_mb: float | None) -> None:
+        self._cgroups = Cgroups()
+        self._loading: list[Admission] = []
+        self._watching: asyncio.Task[None] | None = None
+        default = min(max(self._tightest().limit // 20, 64 * MIB), 1024 * MIB)
+        self._reserve = default if reserve_mb is None else int(reserve_mb * MIB)
+
+    def spare(self) -> int:
+        """Bytes left for a further load, after the reserve and what loads under way will still take."""
+        promised = sum(max(0, each.needs - each.taken()) for each in self._loading)
+        return self._tightest().available - self._reserve - promised
+
+    def oom_kills(self) -> int:
+        return self._cgroups.oom_kills()
+
+    @contextlib.contextmanager
+    def admit(self, needs: int, abort: Callable[[], None]) -> Iterator[Admission]:
+        """Raises Exhausted if `needs` bytes are not to be had. Calls `abort` if they run out meanwhile."""
+        if needs > (spare := self.spare()):
+            shortage = CannotFit if needs > self._tightest().limit - self._reserve else Exhausted
+            raise shortage(
+                f"the model needs at least {needs // MIB} MiB, and {max(spare, 0) // MIB} MiB are free"
+            )
+        self._loading.append(admission := Admission(needs, abort))
+        if not self._watching or self._watching.done():
+            self._watching = background(self._watch())
+        try:
+            yield admission
+        finally:
+            self._loading.remove(admission)
+
+    def _tightest(self) -> Memory:
+        host = psutil.virtual_memory()
+        return min(
+            [Memory(host.total, host.available), *self._cgroups.memory()], key=lambda each: each.available
+        )
+
+    async def _watch(self) -> None:
+        while self._loading:
+            # One at a time: the memory of the last one may not be back yet.
+            if self._tightest().available < self._reserve and not any(
+                each.shortage for each in self._loading
+            ):
+                largest = max(self._loading, key=Admission.taken)
+                largest.shortage = Exhausted(
+                    f"the load left less than the reserve of {self._reserve // MIB} MiB free"
+                )
+                largest.abort()
+            await asyncio.sleep(_WATCH_S)
+
+
+@contextlib.contextmanager
+def first_to_be_killed(pid: int) -> Iterator[None]:
+    """If memory runs out faster than we look, the kernel should take this process and not a neighbour."""
+    score, before = Path(f"/proc/{pid}/oom_score_adj"), None
+    with contextlib.suppress(OSError):
+        before = score.read_text()
+        score.write_text("1000")
+    try:
+        yield
+    finally:
+        for each in usage.family(pid) if before else []:
+            with contextlib.suppress(OSError):
+                Path(f"/proc/{each}/oom_score_adj").write_text(before or "0")

@@ -1,0 +1,1 @@
+"""The metrics and the recent log of the whole server."""

@@ -1,0 +1,1 @@
+"""What the operating system and NVIDIA's driver offer."""
