@@ -11,12 +11,13 @@ from benchmarks.models import saved_model
 from benchmarks.traffic import matches
 from mms.core.signature import DEFAULT_SIGNATURE
 from mms.engine.options import Options
-from mms.engine.servable import Servable
+from mms.engine.runtime import load
+from mms.tensors.model_set import Servable
 
 
 def main(name: str) -> None:
     model = saved_model(name)
-    servable = Servable(name, 1, str(model.saved_model), Options())
+    servable = Servable(name, 1, load(str(model.saved_model), Options()), None)
     for line in sys.stdin:
         times_ms = []
         end = time.perf_counter() + float(line)

@@ -2,19 +2,21 @@
 
 import asyncio
 import dataclasses
-import json
 import os
 import textwrap
 from pathlib import Path
+from typing import Any
 
+from mms.catalog import TFS_REST, Trait
 from mms.cli.arguments import Parser, resolve_settings
 from mms.client.client import Client
 from mms.core import attributes, logs
 from mms.core.errors import Error
 from mms.core.registration import Registration
-from mms.core.samples import Sample, sample_request, signatures_of
+from mms.core.samples import Sample, sample_request
+from mms.core.signature import from_builtins
 from mms.core.tfs_routes import Route
-from mms.ipc.messages import JSON, Request
+from mms.ipc.messages import Request
 from mms.ipc.paths import Paths
 from mms.ipc.plan import Plan
 from mms.settings.server import Settings
@@ -47,7 +49,10 @@ async def _check(settings: Settings, paths: Paths, path: str) -> bool:
         model = await registry.load(Registration("model", path))
         assert model.plan
         # The client blocks, and it needs this loop to answer if an instance dies.
-        return await asyncio.to_thread(_Report(Client(settings, paths), model.plan, settings.port).write)
+        signatures = model.instances[0].signatures
+        return await asyncio.to_thread(
+            _Report(Client(settings, paths), model.plan, signatures, settings.port).write
+        )
 
 
 def _say(label: str, text: str) -> None:
@@ -55,8 +60,8 @@ def _say(label: str, text: str) -> None:
 
 
 class _Report:
-    def __init__(self, client: Client, plan: Plan, port: int) -> None:
-        self._client, self._plan = client, plan
+    def __init__(self, client: Client, plan: Plan, signatures: dict[str, Any], port: int) -> None:
+        self._client, self._plan, self._signatures = client, plan, signatures
         self._origin = f"http://localhost:{port}"
 
     def write(self) -> bool:
@@ -73,13 +78,15 @@ class _Report:
 
     def _handler(self) -> str:
         plan = self._plan
-        if not plan.runs_user_code:
+        if Trait.USER_CODE not in plan.traits:
             return "none: requests go straight to the model"
         if not plan.entry:
-            return plan.convention
+            return plan.convention.name
         # An archive's files are in a temporary folder, whose name would tell the reader nothing.
         inside = Path(plan.entry).is_relative_to(plan.folder)
-        return f"{os.path.relpath(plan.entry, plan.folder) if inside else plan.entry} ({plan.convention})"
+        return (
+            f"{os.path.relpath(plan.entry, plan.folder) if inside else plan.entry} ({plan.convention.name})"
+        )
 
     def _model(self, name: str, versions: list[int]) -> bool:
         print()
@@ -87,19 +94,18 @@ class _Report:
         _say("Model", f"{name} (the default)" if is_default and len(self._plan.servables) > 1 else name)
         latest = f" (requests go to {versions[-1]})" if len(versions) > 1 else ""
         _say("Versions", ", ".join(map(str, versions)) + latest)
-        metadata = json.loads(self._call(Route(name, verb="metadata")))
-        signatures = signatures_of(metadata)
-        for signature, interface in signatures.items():
-            inputs = (f"  input  {key}: {port}" for key, port in interface.inputs.items())
-            outputs = (f"  output {key}: {port}" for key, port in interface.outputs.items())
-            _say("Signature", "\n".join([signature, *inputs, *outputs]))
+        signatures = from_builtins(self._signatures[name])
+        for each in signatures:
+            inputs = (f"  input  {key}: {spec}" for key, spec in each.inputs.items())
+            outputs = (f"  output {key}: {spec}" for key, spec in each.outputs.items())
+            _say("Signature", "\n".join([each.name, *inputs, *outputs]))
         if not signatures:
             _say("Problem", "it has no signature. Use model.export(), or give tf.saved_model.save signatures")
             return False
-        if not (sample := sample_request(metadata)):
+        if not (sample := sample_request(signatures[0])):
             _say("Trial", "none, because no JSON request can be made up for these inputs")
             return True
-        if self._plan.runs_user_code:
+        if Trait.USER_CODE in self._plan.traits:
             _say(
                 "Request", "the handler's own format is unknown, so this goes to the model below the handler"
             )
@@ -111,7 +117,8 @@ class _Report:
 
     def _trial(self, name: str, sample: Sample) -> bool:
         try:
-            reply = " ".join(self._call(Route(name), sample.body).split())
+            request = Request(sample.body.encode(), path=Route(name).path, operation=TFS_REST)
+            reply = " ".join(self._client.invoke(name, request).read().decode(errors="replace").split())
         except Error as error:
             if error.status == 400 and sample.guessed:
                 _say("Trial", f"inconclusive: the model refused made-up data, so try real data.\n{error}")
@@ -120,8 +127,3 @@ class _Report:
             return False
         _say("Trial", reply[:_MAX_REPLY] + (" ..." if len(reply) > _MAX_REPLY else ""))
         return True
-
-    def _call(self, route: Route, body: str = "") -> str:
-        request = Request(body.encode(), {"content-type": JSON}, method=route.method, tfs_path=route.path)
-        reply = self._client.invoke(self._plan.name, request).body
-        return (reply if isinstance(reply, bytes) else b"".join(reply)).decode(errors="replace")

@@ -3,6 +3,7 @@
 Programs written around the binary depend on its order of start-up, its exit code and on what goes to stdout.
 """
 
+import functools
 import logging
 import signal
 import time
@@ -11,11 +12,11 @@ from importlib.metadata import version
 from mms import __version__
 from mms.core.errors import Code, Error, StatusError
 from mms.engine import config
-from mms.engine.engine import Engine
 from mms.engine.flags import Flags, parse, usage
 from mms.engine.grpc_server import serve_grpc
 from mms.engine.http_server import RestServer
-from mms.engine.rest import RestApi
+from mms.engine.manager import Manager
+from mms.protocols.tf_serving import rest
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def _serve(flags: Flags) -> None:
     """Check every setting, load, open gRPC, open REST, and then serve until the process is killed."""
     flags.check()
     channel_arguments, metrics_path = flags.channel_arguments(), config.metrics_path(flags)
-    engine = Engine(config.engine_options(flags))
+    engine = Manager(config.engine_options(flags))
     engine.load(config.models(flags), strict=False)
 
     addresses, health = flags.grpc_addresses(), flags.enable_grpc_healthcheck_service
@@ -69,10 +70,10 @@ def _serve(flags: Flags) -> None:
     server.wait_for_termination()
 
 
-def _open_rest(engine: Engine, flags: Flags, metrics_path: str | None) -> None:
+def _open_rest(engine: Manager, flags: Flags, metrics_path: str | None) -> None:
     try:
         server = RestServer(
-            RestApi(engine).handle,
+            functools.partial(rest.serve, engine),
             flags.host,
             flags.rest_api_port,
             timeout_s=engine.options.rest_timeout_s,
@@ -89,7 +90,7 @@ def _open_rest(engine: Engine, flags: Flags, metrics_path: str | None) -> None:
     log.info("Exporting HTTP/REST API at:%s:%d ...", flags.host or "localhost", server.port)
 
 
-def _follow_config(engine: Engine, flags: Flags) -> None:
+def _follow_config(engine: Manager, flags: Flags) -> None:
     # An unchanged file is applied again, because a label that was refused fits once its version has loaded.
     while True:
         time.sleep(flags.model_config_file_poll_wait_seconds)

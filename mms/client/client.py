@@ -5,11 +5,12 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
+from mms.catalog import Trait
 from mms.client.directory import Directory, queue_full
-from mms.client.link import CHECK_CALLER_S, Abandoned, Link
+from mms.client.link import CHECK_CALLER_S, Abandoned, Link, never
 from mms.client.meter import Meter
 from mms.client.pool import ConnectionPool
-from mms.core.errors import Crashed, DeadlineExceeded, Error
+from mms.core.errors import Crashed, DeadlineExceeded, Error, from_wire
 from mms.ipc.counters import InFlightCounters
 from mms.ipc.messages import Request, Response, pack_request
 from mms.ipc.paths import Paths
@@ -40,7 +41,7 @@ class Client(Directory):
         name: str,
         request: Request,
         version: str | None = None,
-        caller_left: Callable[[], bool] = bool,
+        caller_left: Callable[[], bool] = never,
         waited_s: float = 0.0,
     ) -> Response:
         """Raises Error. A response that streams must be read to its end, or closed.
@@ -93,7 +94,7 @@ class Client(Directory):
         obituary = self.ask("obituary", instance_id=instance.id)
         started = obituary["running"] is None or request_number in obituary["running"]
         # Once at most, so that one bad input cannot kill every instance.
-        if started and (repeated or (model.convention != "none" and not model.settings.retry)):
+        if started and (repeated or (Trait.USER_CODE in model.traits and not model.settings.retry)):
             raise Crashed(
                 f"The process of model {model.name} {obituary['cause']} while running this request."
             ) from None
@@ -160,7 +161,7 @@ class Client(Directory):
         self._traffic.add(instance.row, -1)
         self._pool.give_back(instance.id, link)
         if "error" in head:
-            raise Error(head["error"], head["status"])
+            raise from_wire(head)
         return Response(body, *head["reply"])
 
     def _stream(
@@ -183,7 +184,7 @@ class Client(Directory):
                     raise _out_of_step(model)
                 more = "more" in head
                 if "error" in head:
-                    raise Error(head["error"], head["status"])
+                    raise from_wire(head)
                 yield chunk
         except OSError as error:
             raise Crashed(f"The stream from model {model.name} broke: {error}") from None

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from mms.core.errors import Error, Unavailable
+from mms.core.errors import NotServing, from_wire
 from mms.ipc.frames import Channel, Header
 from mms.ipc.paths import Paths
 
@@ -16,7 +16,7 @@ def ask(paths: Paths, command: str, timeout_s: float | None = None, /, **argumen
     except TimeoutError:
         raise
     except OSError:
-        raise Unavailable("The server is stopping.") from None
+        raise NotServing("The server is stopping.") from None
     if "error" in answer:
-        raise Error(answer["error"], answer["status"])
+        raise from_wire(answer)
     return answer

@@ -1,18 +1,15 @@
 """Finds the load that a name and a version stand for."""
 
 import contextlib
-import dataclasses
 import itertools
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mms.client import control, versions
-from mms.core import attributes
-from mms.core.errors import BadRequest, DeadlineExceeded, NotFound, Unavailable
+from mms.core.errors import BadRequest, DeadlineExceeded, NotFound, NotLoaded, NotServing
 from mms.core.names import NAME
-from mms.core.tfs_routes import Route
 from mms.ipc.frames import Header
 from mms.ipc.messages import Request
 from mms.ipc.paths import Paths
@@ -48,29 +45,12 @@ class Directory:
         if not loads and not self._settings.multi_model:  # every model under the folder names the one load
             loads = [each for each in state.models.values() if name in (each.key, *each.servables)]
         if not loads:
-            raise NotFound(f"Model {name} is not loaded yet.")
+            raise NotLoaded(f"Model {name} is not loaded yet.")
         return loads
 
-    def resolve(self, name: str, version: str | None = None, advance: bool = True) -> versions.Target:
-        return self.choose(self.loads(name), name, version, advance)
-
-    def split_route(self, route: Route, deadline: float = 0.0) -> tuple[str | None, Route]:
-        """A route's version may name one of several loads, and otherwise is one within the load."""
-        loads = self.ensure(route.name, deadline)
-        if all(
-            each.status == ModelStatus.PENDING and each.while_pending == WhilePending.HIDE for each in loads
-        ):
-            raise NotFound(f"Model {route.name} is not loaded yet.")
-        if any(each.key.endswith(f"/{route.version}") for each in loads):
-            return str(route.version), dataclasses.replace(route, version=None)
-        return None, route
-
-    def choose(
-        self, loads: list[ModelRecord], name: str, version: str | None, advance: bool = False
-    ) -> versions.Target:
-        if target := versions.choose(loads, version, (lambda: next(self._rounds[name])) if advance else int):
-            return target
-        raise NotFound(f"Model {name} version {version} is not loaded yet.")
+    def resolve(self, name: str, version: str | None = None) -> ModelRecord:
+        """The model that would answer first. It neither loads one nor takes a turn of the round robin."""
+        return _route(self.loads(name), name, version, lambda: 0).model
 
     def ensure(self, name: str, deadline: float = 0.0) -> list[ModelRecord]:
         """As `loads`, but a name that is missing is first loaded from the store, if there is one."""
@@ -112,24 +92,31 @@ class Directory:
             raise BadRequest(
                 f"The request names no model, and {len(names)} are loaded. Use /predictions/NAME."
             )
-        raise Unavailable("The server is starting.")
+        raise NotServing("The server is starting.")
 
     def _find_serving(self, name: str, version: str | None, request: Request) -> ModelRecord:
-        model, inner = self.choose(self.ensure(name, request.deadline), name, version, advance=True)
-        if inner:
-            attributes.default_to_version(request.headers, inner)
+        models = self.ensure(name, request.deadline)
+        model, request.version = _route(models, name, version, lambda: next(self._rounds[name]))
         if model.status == ModelStatus.READY:
             return model
         if model.status == ModelStatus.PENDING:
             if model.while_pending == WhilePending.WAIT:
                 return model
             if model.while_pending == WhilePending.HIDE:
-                raise NotFound(f"Model {name} is not loaded yet.")
-            raise Unavailable(f"Model {name} is still loading.")
+                raise NotLoaded(f"Model {name} is not loaded yet.")
+            raise NotServing(f"Model {name} is still loading.")
         if self._settings.platform_managed:  # a 404 makes the platform load it again
             raise NotFound(f"Model {name} is not loaded yet. It failed: {model.error}")
-        raise Unavailable(f"Model {name} has failed: {model.error}")
+        raise NotServing(f"Model {name} has failed: {model.error}")
 
 
-def queue_full(name: str, limit: int) -> Unavailable:
-    return Unavailable(f"The queue of model {name} is full ({limit} requests).")
+def _route(
+    models: list[ModelRecord], name: str, version: str | None, turn: Callable[[], int]
+) -> versions.Target:
+    if target := versions.route(models, name, version, turn):
+        return target
+    raise NotLoaded(f"Model {name} version {version} is not loaded yet.")
+
+
+def queue_full(name: str, limit: int) -> NotServing:
+    return NotServing(f"The queue of model {name} is full ({limit} requests).")

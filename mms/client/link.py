@@ -9,6 +9,11 @@ from mms.ipc.frames import Channel, Header
 CHECK_CALLER_S = 1.0
 
 
+def never() -> bool:
+    """The `caller_left` of a sender that always waits for its reply."""
+    return False
+
+
 class Abandoned(Error):
     def __init__(self) -> None:
         super().__init__("The caller went away.", 499)

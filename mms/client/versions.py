@@ -1,12 +1,15 @@
-"""Which version of a name answers a request."""
+"""Which version of a name answers a request. Every route and every protocol asks `route`."""
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from mms.ipc.state import ModelRecord, ModelStatus
 
-# A load, and the version within it if one has to be named: a SavedModel can hold several.
-Target = tuple[ModelRecord, str | None]
+
+class Target(NamedTuple):
+    model: ModelRecord
+    version: int | None = None  # A SavedModel can hold several versions, and None is its highest.
 
 
 def order(version: str | None) -> list[tuple[int, str]]:
@@ -14,36 +17,38 @@ def order(version: str | None) -> list[tuple[int, str]]:
     return [(int(digits or -1), text) for digits, text in re.findall(r"([0-9]+)|([^0-9]+)", version or "")]
 
 
-def choose(loads: list[ModelRecord], version: str | None, turn: Callable[[], int]) -> Target | None:
-    """`loads` share a name, and are in the order of registration. None if `version` is not among them."""
+def route(
+    models: list[ModelRecord], name: str, version: str | None, turn: Callable[[], int]
+) -> Target | None:
+    """`models` answer to `name`, and are in the order of registration. None if they lack `version`."""
     if version is not None:
-        return _find(loads, version)
-    # The latest load that states a policy decides for the name.
+        return _find(models, name, version)
+    # The latest model that states a policy decides for the name.
     decider = next(
-        (each for each in reversed(loads) if each.settings.version_policy or each.settings.default_version),
+        (each for each in reversed(models) if each.settings.version_policy or each.settings.default_version),
         None,
     )
-    serving = [each for each in loads if each.status == ModelStatus.READY] or loads
+    serving = [each for each in models if each.status == ModelStatus.READY] or models
     if decider and decider.settings.version_policy == "round_robin":
-        targets: list[Target] = [(each, None) for each in serving]
+        targets = [Target(each) for each in serving]
         if len(serving) == 1:
-            targets = [(serving[0], str(inner)) for inner in _inner(serving[0])] or targets
+            targets = [Target(serving[0], each) for each in serving[0].servables.get(name, ())] or targets
         return targets[turn() % len(targets)]
     if decider and decider.settings.version_policy != "highest":
         pin = decider.settings.default_version
-        if (target := _find(serving, pin) if pin else (decider, None)) and target[0] in serving:
+        if (target := _find(serving, name, pin) if pin else Target(decider)) and target.model in serving:
             return target
-    return max(serving, key=lambda each: order(each.version)), None
+    return Target(max(serving, key=lambda each: order(each.version)))
 
 
-def _find(loads: list[ModelRecord], version: str) -> Target | None:
-    for load in loads:
-        if load.version == version:
-            return load, None
-    if version.isascii() and version.isdigit() and len(version) < 19:
-        return next(((load, version) for load in loads if int(version) in _inner(load)), None)
-    return None
-
-
-def _inner(load: ModelRecord) -> list[int]:
-    return load.servables.get(load.name, [])
+def _find(models: list[ModelRecord], name: str, version: str) -> Target | None:
+    if own := next((each for each in models if each.version == version), None):
+        return Target(own)
+    if not re.fullmatch(r"[0-9]{1,18}", version):
+        return None
+    holders = [each for each in models if int(version) in each.servables.get(name, ())]
+    # A model whose files have not been read yet may turn out to have it.
+    holders += [
+        each for each in models if each.status == ModelStatus.PENDING and not (each.slots or each.version)
+    ]
+    return Target(holders[0], int(version)) if holders else None

@@ -26,20 +26,16 @@ class Attributes:
 
 
 @functools.lru_cache(maxsize=256)
-def parse_attributes(header: str, default_name: str, single_model: bool) -> Attributes:
+def parse_attributes(header: str, default_name: str, single_model: bool, chosen: int | None) -> Attributes:
+    """`chosen` is the version that the path or the policy chose, and the header's own wins over it."""
     pairs = (part.partition("=") for part in header.split(","))
     given = {key.strip(): value.strip() for key, equals, value in pairs if equals}
     for key, pattern in _KEYS.items():
         if key in given and not pattern.fullmatch(given[key]):
             raise BadRequest(f"invalid {key}: {given[key]!r:.80} does not match {pattern.pattern}")
     name, version, method = map(given.get, _KEYS)
+    version = version or (None if chosen is None else str(chosen))
     if not single_model:
         name = default_name
     route = Route(name or default_name, int(version) if version else None, verb=method or "predict")
     return Attributes(name, version, method, route)
-
-
-def default_to_version(headers: dict[str, str], version: str) -> None:
-    """Name a version, unless the caller has."""
-    if "tfs-model-version" not in (given := headers.get(HEADER, "")):
-        headers[HEADER] = f"tfs-model-version={version}" + (f",{given}" if given else "")

@@ -1,4 +1,4 @@
-"""Makes up a request that fits a model, from TF Serving's metadata reply."""
+"""Makes up a request that fits a signature."""
 
 import json
 import math
@@ -7,33 +7,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_DEFAULT_SIGNATURE = "serving_default"
+from mms.core.signature import DEFAULT_SIGNATURE, Signature
+
 _MAX_VALUES = 5_000_000
 _MAX_LITERAL = 400
 _FILLERS: dict[str, object] = {
     "string": "text",
     "bool": True,
-    **dict.fromkeys(("float", "double", "half", "bfloat16"), 1.0),
+    **dict.fromkeys(("float32", "float64", "float16", "bfloat16"), 1.0),
     # Zero is in range for any index or embedding.
     **{f"{sign}int{bits}": 0 for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or an output."""
-
-    dtype: str  # TensorFlow's name, in lower case
-    shape: tuple[int, ...] | None  # -1 is a free dimension; None is an unknown rank
-
-    def __str__(self) -> str:
-        return f"{self.dtype} {'of any shape' if self.shape is None else list(self.shape)}"
-
-
-@dataclass(frozen=True)
-class Interface:
-    inputs: dict[str, Port]
-    outputs: dict[str, Port]
 
 
 @dataclass(frozen=True)
@@ -52,48 +36,27 @@ class Sample:
         return f"python3 -c {shlex.quote(program)} | curl {url}{flags} -d @-"
 
 
-def signatures_of(metadata: Mapping[str, Any]) -> dict[str, Interface]:
-    """The signatures that can be called, the default one first."""
-    found = metadata["metadata"]["signature_def"].get("signature_def", {})
-    return {
-        name: Interface(_ports(found[name].get("inputs", {})), _ports(found[name].get("outputs", {})))
-        for name in sorted(found, key=lambda name: (name != _DEFAULT_SIGNATURE, name))
-        if not name.startswith("__saved_model")
-    }
-
-
-def sample_request(metadata: Mapping[str, Any]) -> Sample | None:
-    """For the default signature, or else the first. None if JSON cannot reasonably hold its inputs."""
-    name, interface = next(iter(signatures_of(metadata).items()), ("", Interface({}, {})))
-    inputs = interface.inputs
-    if not inputs or any(port.dtype not in _FILLERS for port in inputs.values()):
+def sample_request(signature: Signature) -> Sample | None:
+    """None if JSON cannot reasonably hold the inputs."""
+    name, inputs = signature.name, signature.inputs
+    if not inputs or any(spec.dtype not in _FILLERS for spec in inputs.values()):
         return None
-    shapes = {key: (-1,) if port.shape is None else port.shape for key, port in inputs.items()}
+    shapes = {key: (-1,) if spec.shape is None else spec.shape for key, spec in inputs.items()}
     if sum(math.prod(max(abs(size), 1) for size in shape) for shape in shapes.values()) > _MAX_VALUES:
         return None
-    ports = [*inputs.values(), *interface.outputs.values()]
-    by_row = all(port.shape is None or port.shape[:1] == (-1,) for port in ports)
+    specs = [*inputs.values(), *signature.outputs.values()]
+    by_row = all(spec.shape is None or spec.shape[:1] == (-1,) for spec in specs)
 
     tensors = {key: _fill(inputs[key].dtype, shape[by_row:]) for key, shape in shapes.items()}
     value, text = next(iter(tensors.values())) if len(tensors) == 1 else _join(tensors)
-    fields = {} if name == _DEFAULT_SIGNATURE else {"signature_name": (name, json.dumps(name))}
+    fields = {} if name == DEFAULT_SIGNATURE else {"signature_name": (name, json.dumps(name))}
     request, expression = _join(
         fields | ({"instances": ([value], f"[{text}]")} if by_row else {"inputs": (value, text)})
     )
     guessed = any(
-        port.dtype == "string" or port.shape is None or -1 in port.shape[1:] for port in inputs.values()
+        spec.dtype == "string" or spec.shape is None or -1 in spec.shape[1:] for spec in inputs.values()
     )
     return Sample(name, json.dumps(request), expression, guessed)
-
-
-def _ports(tensors: Mapping[str, Any]) -> dict[str, Port]:
-    ports = {}
-    for name, tensor in sorted(tensors.items()):
-        shape = tensor.get("tensor_shape", {"unknown_rank": True})
-        sizes = tuple(int(each.get("size", 0)) for each in shape.get("dim", ()))
-        dtype = str(tensor.get("dtype", "DT_INVALID")).removeprefix("DT_").lower()
-        ports[name] = Port(dtype, None if shape.get("unknown_rank") else sizes)
-    return ports
 
 
 def _fill(dtype: str, shape: tuple[int, ...]) -> tuple[Any, str]:

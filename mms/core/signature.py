@@ -1,8 +1,8 @@
 """What a model takes and gives."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from dataclasses import astuple, dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from mms.core.errors import InvalidArgument
 
@@ -14,6 +14,7 @@ Tensor: TypeAlias = "NDArray[Any]"
 Tensors: TypeAlias = dict[str, "Tensor"]
 
 DEFAULT_SIGNATURE = "serving_default"
+TENSORFLOW_DTYPES = {"float16": "half", "float32": "float", "float64": "double"}  # Others keep their names.
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,15 +22,46 @@ class TensorSpec:
     dtype: str  # "string", or a name in NumPy's style: "float32", "int64", "bool", "bfloat16"
     shape: tuple[int, ...] | None  # -1 is a free dimension; None is an unknown rank
 
+    def __str__(self) -> str:
+        dtype = TENSORFLOW_DTYPES.get(self.dtype, self.dtype)
+        return f"{dtype} {'of any shape' if self.shape is None else list(self.shape)}"
+
 
 @dataclass(frozen=True, slots=True)
 class Signature:
     name: str
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
+    defaults: Tensors = field(default_factory=dict)  # These stand in for inputs that a call leaves out.
+
+
+class Batch(NamedTuple):
+    """The inputs or the outputs of one call, with the form in which JSON lists them."""
+
+    tensors: Tensors
+    by_rows: bool | None = None  # This is `instances`, as against `inputs`. None is for what came as arrays.
 
 
 def find_signature(signatures: Mapping[str, Signature], name: str) -> Signature:
     if name not in signatures:
         raise InvalidArgument(f'Serving signature name: "{name}" not found in signature def')
     return signatures[name]
+
+
+def to_builtins(signatures: Mapping[str, Signature]) -> dict[str, Any]:
+    """Those that a user can call, with the default one first, in a form that a frame can carry."""
+    return {
+        name: [{key: astuple(spec) for key, spec in side.items()} for side in (each.inputs, each.outputs)]
+        for name, each in sorted(signatures.items(), key=lambda item: (item[0] != DEFAULT_SIGNATURE, item[0]))
+        if not name.startswith("__saved_model")
+    }
+
+
+def from_builtins(data: Mapping[str, Any]) -> list[Signature]:
+    def specs(side: Mapping[str, Any]) -> dict[str, TensorSpec]:
+        return {
+            key: TensorSpec(dtype, None if shape is None else tuple(shape))
+            for key, (dtype, shape) in side.items()
+        }
+
+    return [Signature(name, specs(inputs), specs(outputs)) for name, (inputs, outputs) in data.items()]

@@ -28,6 +28,11 @@ class Route:
         return "GET" if self.verb in _SUFFIXES else "POST"
 
     @property
+    def takes_chosen_version(self) -> bool:
+        """False for a label, and for the status of all versions: the version policy applies to neither."""
+        return self.label is None and (self.version is not None or self.verb != "status")
+
+    @property
     def path(self) -> str:
         path = f"/v1/models/{quote(self.name, safe='')}"
         if self.version is not None:
@@ -35,6 +40,16 @@ class Route:
         elif self.label is not None:
             path += f"/labels/{quote(self.label, safe='')}"
         return path + _SUFFIXES.get(self.verb, f":{self.verb}")
+
+
+def not_found(route: Route) -> StatusError:
+    """What TF Serving says of a model or a version that it does not have."""
+    name, version = route.name, route.version
+    if route.verb == "status":
+        what = "any versions" if version is None else f"version {version}"
+        return StatusError(Code.NOT_FOUND, f"Could not find {what} of model {name}")
+    which = f"Latest({name})" if version is None else f"Specific({name}, {version})"
+    return StatusError(Code.NOT_FOUND, f"Servable not found for request: {which}")
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,8 +14,8 @@ import numpy as np
 
 from mms.core.errors import Code, StatusError
 from mms.core.signature import Tensor
-from mms.engine import tensor_proto
-from mms.engine.protos import tensor_pb2, types_pb2
+from mms.protocols.tf_serving import tensor_proto
+from mms.protocols.tf_serving.protos import tensor_pb2, types_pb2
 
 
 class Buffer(ctypes.Structure):

@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from mms.core.errors import Code, InvalidArgument, StatusError
 from mms.engine.flags import Flags
 from mms.engine.options import ModelConfig, Options, model_configs
-from mms.engine.protos import model_server_config_pb2
+from mms.protocols.tf_serving.protos import model_server_config_pb2
 from mms.tensors.batching import BatchPolicy
 
 # tensorflow-serving-api lacks these messages. They are only ever read as text, so field numbers are free.
@@ -56,7 +56,6 @@ def engine_options(flags: Flags) -> Options:
         allow_labels_for_unavailable=flags.allow_version_labels_for_unavailable_models,
         check_method_name=flags.enable_signature_method_name_check,
         reply_as_tensor_content=flags.enable_serialization_as_tensor_content,
-        allow_reload=True,
         rest_timeout_s=max(flags.rest_api_timeout_in_ms, 0) / 1e3,
     )
 

@@ -12,18 +12,19 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_health.v1.health import HealthServicer
 
-from mms.core.errors import Code, InvalidArgument, StatusError
-from mms.engine import inference, protos
-from mms.engine.engine import Engine
+from mms.core.errors import Code, Error, Forbidden, StatusError
+from mms.engine.manager import Manager
 from mms.engine.options import model_configs
+from mms.ipc import grpc_calls
+from mms.protocols.tf_serving import protos
+from mms.protocols.tf_serving.grpc import REQUESTS, serve
+from mms.tensors.model_set import ModelSet
 
 _MAX_MESSAGE_BYTES = 2**31 - 1
-_MAX_ERROR_BYTES = 1024  # clients refuse large trailers, and would lose the status with them
-_STATUS = {status.value[0]: status for status in grpc.StatusCode}
 
 
 def serve_grpc(
-    engine: Engine,
+    models: ModelSet,
     addresses: list[str],
     threads: int,
     channel_arguments: Iterable[tuple[str, int | str]] = (),
@@ -37,14 +38,10 @@ def serve_grpc(
         **dict(channel_arguments),
     }
     server = grpc.server(ThreadPoolExecutor(threads, "grpc"), options=list(arguments.items()))
+    as_content = isinstance(models, Manager) and models.options.reply_as_tensor_content
     servicer = SimpleNamespace(
-        Predict=_rpc(engine.predict),
-        Classify=_rpc(engine.classify),
-        Regress=_rpc(engine.regress),
-        MultiInference=_rpc(engine.multi_inference),
-        GetModelMetadata=_rpc(functools.partial(_metadata, engine)),
-        GetModelStatus=_rpc(functools.partial(_status, engine)),
-        HandleReloadConfigRequest=_rpc(functools.partial(_reload, engine)),
+        **{name: _rpc(functools.partial(serve, models, name, as_content=as_content)) for name in REQUESTS},
+        HandleReloadConfigRequest=_rpc(functools.partial(_reload, models)),
     )
     protos.prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(servicer, server)
     protos.model_service_pb2_grpc.add_ModelServiceServicer_to_server(servicer, server)
@@ -71,43 +68,17 @@ def _rpc(method: Callable[[Any, float | None], Any]) -> Callable[[Any, grpc.Serv
         left_s = context.time_remaining()
         try:
             return method(request, None if left_s is None else time.monotonic() + left_s)
-        except StatusError as error:
-            code, text = error.code, error.message.encode()
+        except Error as error:
+            grpc_calls.abort(context, error)
         except MemoryError:
-            code, text = Code.RESOURCE_EXHAUSTED, b"Out of memory"
-        if len(text) > _MAX_ERROR_BYTES:
-            text = text[:_MAX_ERROR_BYTES] + b"...TRUNCATED"
-        return context.abort(_STATUS[code], text.decode(errors="ignore"))
+            grpc_calls.abort(context, StatusError(Code.RESOURCE_EXHAUSTED, "Out of memory"))
+        return None
 
     return handle
 
 
-def _metadata(
-    engine: Engine, request: protos.get_model_metadata_pb2.GetModelMetadataRequest, _deadline: float | None
-) -> protos.get_model_metadata_pb2.GetModelMetadataResponse:
-    if not request.metadata_field:
-        raise InvalidArgument("GetModelMetadataRequest must specify at least one metadata_field")
-    for field in request.metadata_field:
-        if field != inference.METADATA_FIELD:
-            raise InvalidArgument(f"Metadata field {field} is not supported")
-    return inference.metadata(engine.resolve(request.model_spec))
-
-
-def _status(
-    engine: Engine, request: protos.get_model_status_pb2.GetModelStatusRequest, _deadline: float | None
-) -> protos.get_model_status_pb2.GetModelStatusResponse:
-    if not request.HasField("model_spec"):
-        raise InvalidArgument("Missing ModelSpec")
-    spec = request.model_spec
-    return engine.status(spec.name, spec.version.value if spec.HasField("version") else None)
-
-
-def _reload(
-    engine: Engine, request: protos.model_management_pb2.ReloadConfigRequest, _deadline: float | None
-) -> protos.model_management_pb2.ReloadConfigResponse:
-    if not engine.options.allow_reload:
-        raise StatusError(
-            Code.PERMISSION_DENIED, "This engine's models are managed: load and unload through /models"
-        )
-    engine.load(model_configs(request.config), strict=False)
+def _reload(models: ModelSet, request: Any, _deadline: float | None) -> Any:
+    if not isinstance(models, Manager):
+        raise Forbidden("This engine's models are managed: load and unload through /models")
+    models.load(model_configs(request.config), strict=False)
     return protos.model_management_pb2.ReloadConfigResponse(status={})

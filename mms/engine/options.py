@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from mms.core.errors import InvalidArgument
-from mms.engine.protos import model_server_config_pb2
+from mms.protocols.tf_serving.protos import model_server_config_pb2
 from mms.tensors.batching import BatchPolicy
 
 
@@ -27,7 +27,6 @@ class Options:
     allow_labels_for_unavailable: bool = False
     check_method_name: bool = False
     reply_as_tensor_content: bool = False
-    allow_reload: bool = False
     rest_timeout_s: float = 30.0
 
 
@@ -63,8 +62,6 @@ class ModelConfig:
     base_path: str
     policy: VersionPolicy = Latest()
     labels: Mapping[str, int] = field(default_factory=dict)
-    # The folder of each version, in place of a scan of `base_path`. The policy chooses among them.
-    version_paths: Mapping[int, str] | None = None
 
 
 def model_configs(server: model_server_config_pb2.ModelServerConfig) -> list[ModelConfig]:

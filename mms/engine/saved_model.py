@@ -12,7 +12,7 @@ from google.protobuf import message, text_format
 
 from mms.core.errors import Code, StatusError
 from mms.engine import capi
-from mms.engine.protos import get_model_metadata_pb2, meta_graph_pb2, saved_model_pb2
+from mms.protocols.tf_serving.protos import get_model_metadata_pb2, meta_graph_pb2, saved_model_pb2
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from mms.core.errors import Code, InvalidArgument, StatusError
 from mms.core.signature import Tensor, Tensors
 from mms.engine import capi
 from mms.engine.options import Options
-from mms.engine.protos import config_pb2
-from mms.engine.tensor_proto import SUPPORTED, numpy_type, type_name, value_type
+from mms.protocols.tf_serving.protos import config_pb2
+from mms.protocols.tf_serving.tensor_proto import SUPPORTED, numpy_type, type_name, value_type
 from mms.system import processes
 
 _CALLING_THREAD = -1

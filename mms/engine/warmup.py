@@ -8,10 +8,9 @@ import google_crc32c
 from google.protobuf.message import DecodeError
 
 from mms.core.errors import Code, InvalidArgument, StatusError
-from mms.engine import examples, inference
-from mms.engine.options import Options
-from mms.engine.protos import prediction_log_pb2
-from mms.engine.servable import Servable
+from mms.protocols.tf_serving import examples, grpc
+from mms.protocols.tf_serving.protos import prediction_log_pb2
+from mms.tensors.model_set import Servable
 
 FILE = "assets.extra/tf_serving_warmup_requests"
 MAX_RECORDS = 1000
@@ -21,7 +20,7 @@ _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 
 
-def warm_up(servable: Servable, folder: str, options: Options) -> None:
+def warm_up(servable: Servable, folder: str, iterations: int) -> None:
     """Replay the folder's warm-up file, if it has one. Raises StatusError if the file or a request is bad."""
     path = Path(folder, FILE)
     if not path.exists():
@@ -31,26 +30,24 @@ def warm_up(servable: Servable, folder: str, options: Options) -> None:
             if number == MAX_RECORDS:
                 raise InvalidArgument(f"Number of warmup records exceeds the maximum ({MAX_RECORDS})")
             log = prediction_log_pb2.PredictionLog.FromString(record)
-            for _ in range(max(options.warmup_iterations, 1)):
-                _replay(servable, log, options.check_method_name)
+            for _ in range(max(iterations, 1)):
+                _replay(servable, log)
     except DecodeError:
         raise InvalidArgument(f"Warm-up from {path} failed: a record is not a PredictionLog") from None
     except StatusError as error:
         raise StatusError(error.code, f"Warm-up from {path} failed: {error}") from None
 
 
-def _replay(servable: Servable, log: prediction_log_pb2.PredictionLog, check_method: bool) -> None:
+def _replay(servable: Servable, log: prediction_log_pb2.PredictionLog) -> None:
     match log.WhichOneof("log_type"):
         case "predict_log":
-            inference.predict(servable, log.predict_log.request, None, as_content=True)
+            grpc.predict(servable, log.predict_log.request, None, as_content=True)
         case "classify_log":
-            examples.classify(servable, log.classify_log.request, None, check_method=check_method)
+            examples.classify(servable, log.classify_log.request, None)
         case "regress_log":
-            examples.regress(servable, log.regress_log.request, None, check_method=check_method)
+            examples.regress(servable, log.regress_log.request, None)
         case "multi_inference_log":
-            examples.multi_inference(
-                servable, log.multi_inference_log.request, None, check_method=check_method
-            )
+            examples.multi_inference(servable, log.multi_inference_log.request, None)
         case other:
             raise StatusError(Code.UNIMPLEMENTED, f"Unsupported log_type for warmup: {other}")
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, cast
 import gevent
 from gevent import getcurrent
 
-from mms.client.link import CHECK_CALLER_S, Abandoned, Link
+from mms.client.link import CHECK_CALLER_S, Abandoned, Link, never
 from mms.ipc.frames import FrameError, Header
 
 _TICK_S = 0.05  # how late a deadline can be
@@ -31,7 +31,7 @@ class GreenLink(Link):
         self._writable = self._hub.loop.io(bare.fileno(), _WRITE)
         self._reader: Any = None
         self._deadline = self._check_at = 0.0
-        self._caller_left: Callable[[], bool] = bool
+        self._caller_left: Callable[[], bool] = never
         if not GreenLink._timer:
             GreenLink._timer = self._hub.loop.timer(_TICK_S, _TICK_S, ref=False)
             GreenLink._timer.start(GreenLink._end_late_waits)

@@ -1,34 +1,33 @@
 """The inference routes: which model each one asks, and the way there and back."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from falcon.routing import CompiledRouter
 from falcon.uri import parse_query_string
 
-from mms.core.errors import BadRequest, Error, NotFound
-from mms.core.tfs_routes import Route, parse_route
+from mms.catalog import PROTOCOLS, Trait
+from mms.core.errors import BadRequest, Error, NotFound, NotLoaded
+from mms.core.tfs_routes import not_found, parse_route
 from mms.core.units import MIB
 from mms.frontend import failures
 from mms.frontend.http.request import HttpRequest
 from mms.frontend.route_context import RouteContext
 from mms.ipc.messages import JSON, Request, Response
 
-# A model's name, its version if the request names one, and the TF Serving route if it is one of those.
-Destination: TypeAlias = tuple[str, str | None, str]
+Destination: TypeAlias = tuple[str, str | None]  # This is a model's name, and a version if one is named.
 Fields: TypeAlias = dict[str, str]
 
 
 def _named_in_path(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
-    return fields["name"], fields.get("version"), ""
+    return fields["name"], fields.get("version")
 
 
 def _only_model(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
     if request.method == "GET":  # Only a predictor describes itself.
         models = context.client.state().models.values()
-        if [each.convention for each in models] != ["cortex"]:
+        if [Trait.DESCRIBES_ITSELF in each.traits for each in models] != [True]:
             raise NotFound("Not Found")
-    return context.client.only_model(), None, ""
+    return context.client.only_model(), None
 
 
 def _named_in_query(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
@@ -38,7 +37,7 @@ def _named_in_query(context: RouteContext, request: HttpRequest, fields: Fields)
     last = {key: value if isinstance(value, str) else value[-1] for key, value in query.items()}
     if not last.get("model_name"):
         raise BadRequest("Invocation request does not contain model name. Use POST /models/NAME/invoke.")
-    return last["model_name"], last.get("model_version"), ""
+    return last["model_name"], last.get("model_version")
 
 
 def _named_in_header(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
@@ -47,45 +46,22 @@ def _named_in_header(context: RouteContext, request: HttpRequest, fields: Fields
         return _only_model(context, request, fields)
     if not (target := request.headers.get("x-amzn-sagemaker-target-model")):
         raise BadRequest("Invocation request does not contain model name. Set TargetModel.")
-    return target if target in context.client.state().by_name else target.removesuffix(".tar.gz"), None, ""
+    return target if target in context.client.state().by_name else target.removesuffix(".tar.gz"), None
 
 
 def _tf_serving(context: RouteContext, request: HttpRequest, fields: Fields) -> Destination:
     route = parse_route(request.method, request.target)
-    try:
-        version, inner = context.client.split_route(route)
-    except NotFound:
-        raise _servable_not_found(route) from None
-    return route.name, version, inner.path
+    request.path = route.path  # The instance parses it again, so it must stay percent-encoded.
+    return route.name, None if route.version is None else str(route.version)
 
 
-def _servable_not_found(route: Route) -> NotFound:
-    name, version = route.name, route.version
-    if route.verb == "status":
-        what = "any versions" if version is None else f"version {version}"
-        return NotFound(f"Could not find {what} of model {name}")
-    which = f"Latest({name})" if version is None else f"Specific({name}, {version})"
-    return NotFound(f"Servable not found for request: {which}")
-
-
-class InferenceRoute(NamedTuple):
-    path: str  # This is a template in falcon's syntax.
-    methods: tuple[str, ...]  # With none, `destination` judges the method.
-    destination: Callable[[RouteContext, HttpRequest, Fields], Destination]
-
-
-# `curl -T` sends PUT, and a predictor describes itself on GET.
-ROUTES = (
-    InferenceRoute("/invocations", ("POST",), _named_in_query),
-    InferenceRoute("/endpoints/{endpoint}/invocations", ("POST",), _named_in_header),
-    InferenceRoute("/models/{name}/invoke", ("POST", "PUT"), _named_in_path),
-    InferenceRoute("/predictions/{name}", ("GET", "POST", "PUT"), _named_in_path),
-    InferenceRoute("/predictions/{name}/{version}", ("GET", "POST", "PUT"), _named_in_path),
-    InferenceRoute("/predict/{name}", ("GET", "POST", "PUT"), _named_in_path),
-    InferenceRoute("/predict", ("GET", "POST"), _only_model),
-    InferenceRoute("/", ("GET", "POST"), _only_model),
-    InferenceRoute("/v1/{rest:path}", (), _tf_serving),
-)
+LOCATORS = {
+    "path": _named_in_path,
+    "query": _named_in_query,
+    "header": _named_in_header,
+    "only": _only_model,
+    "tfs": _tf_serving,
+}
 
 
 class Inference:
@@ -93,26 +69,30 @@ class Inference:
         self._context, self._client = context, context.client
         self._body_limit = int(context.settings.max_body_mb * MIB)
         self._router = CompiledRouter()
-        for route in ROUTES:
-            self._router.add_route(route.path, route)
+        for protocol in PROTOCOLS.values():
+            for route in protocol.routes:
+                self._router.add_route(route.path, (protocol.name, route.methods, LOCATORS[route.locator]))
 
     def answer(self, request: HttpRequest) -> Response | None:
         """None if the path is not in the table. Raises Error if the request leads to no model."""
-        if not (found := self._router.find(request.path)):
+        found: Any = self._router.find(request.path)
+        if not found:
             return None
-        route: InferenceRoute = found[0]  # type: ignore[assignment]
-        if request.method not in route.methods and route.methods:
-            return _answer_other_method(request, route.methods)
-        name, version, tfs_path = route.destination(self._context, request, found[2])
+        operation, methods, locate = found[0]
+        if request.method not in methods and methods:
+            return _answer_other_method(request, methods)
+        name, version = locate(self._context, request, found[2])
         try:
             body = request.read_body(self._body_limit, name)
         except Error as error:
             self._client.meter.note(name, error.status, 0)
             return failures.as_response(error, request, name)
-        message = Request(body, request.headers, request.query, request.method, tfs_path, request.path)
+        message = Request(body, request.headers, request.query, request.method, request.path, operation)
         try:
             return self._client.invoke(name, message, version, request.channel.has_left, request.waited_s)
         except Error as error:
+            if isinstance(error, NotLoaded) and locate is _tf_serving:
+                raise not_found(parse_route(request.method, request.path)) from None
             return failures.as_response(error, request, name)
 
 

@@ -42,7 +42,7 @@ class Directory:
             self._known = state, offers
         if not name:
             return offers
-        model, _ = self._client.resolve(name, version, advance=False)
+        model = self._client.resolve(name, version)
         return [(model, _read_offer(model.name, model.descriptors))]
 
     def providers(self, service: str) -> list[str]:

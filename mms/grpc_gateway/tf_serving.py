@@ -7,14 +7,15 @@ import grpc
 from google.protobuf.message import DecodeError
 from google.protobuf.wrappers_pb2 import BytesValue
 
+from mms.catalog import TFS_GRPC, Trait
 from mms.client.client import Client
-from mms.core.errors import Code, Forbidden, InvalidArgument, NotFound, StatusError
+from mms.core.errors import Code, Forbidden, InvalidArgument, NotFound, NotLoaded, StatusError
 from mms.core.names import NAME
-from mms.core.tfs_routes import Route
-from mms.engine import protos
+from mms.core.tfs_routes import Route, not_found
 from mms.grpc_gateway.relay import Relay, reporting_errors
-from mms.ipc.messages import GRPC, Request
+from mms.ipc.messages import Request
 from mms.ipc.state import ModelStatus
+from mms.protocols.tf_serving import protos
 
 SERVICES = {
     "tensorflow.serving.PredictionService": (
@@ -44,14 +45,17 @@ def _serve(client: Client, relay: Relay, method: str, body: bytes, context: grpc
         if method == "HandleReloadConfigRequest":
             raise Forbidden("This server's models are managed: load and unload through /models")
         route = _read_route(method, body)
-        version, route = client.split_route(route, relay.load_deadline(context))
-        model = relay.find(route.name, version, context)
-        if model.status == ModelStatus.READY and model.runtime == "none":
+        version = None if route.version is None else str(route.version)
+        relay.ensure(route.name, context)
+        try:
+            model = client.resolve(route.name, version)
+        except NotLoaded:
+            raise not_found(route) from None
+        if model.status == ModelStatus.READY and Trait.TENSORS not in model.traits:
             raise StatusError(
                 Code.FAILED_PRECONDITION, f"Model {route.name} is Python code, and has no TF Serving API."
             )
-        request = Request(body, method=GRPC, tfs_path=route.path, path=method)
-        (reply,) = relay.call(route.name, version, request, context)
+        (reply,) = relay.call(route.name, version, Request(body, path=method, operation=TFS_GRPC), context)
         return reply
 
 
@@ -68,4 +72,4 @@ def _read_route(method: str, body: bytes) -> Route:
     version = spec.version.value if spec.HasField("version") else None
     if not NAME.fullmatch(spec.name) or (version or 0) < 0:
         raise NotFound(f"Servable not found for request: {spec.name!r:.80}, version {version}")
-    return Route(spec.name, version, spec.version_label or None)
+    return Route(spec.name, version, verb="status" if method == "GetModelStatus" else "predict")

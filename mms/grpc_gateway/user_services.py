@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import grpc
 
-from mms.core.errors import Code, Error, InvalidArgument, NotFound, StatusError
+from mms.catalog import OWN_GRPC
+from mms.core.errors import Code, InvalidArgument, NotFound, StatusError
 from mms.grpc_gateway.directory import MODEL_KEY, Directory, chosen_model
 from mms.grpc_gateway.feed import Feed
 from mms.grpc_gateway.relay import Relay, deadline_of, reporting_errors
 from mms.ipc import grpc_calls
-from mms.ipc.messages import GRPC, Request
+from mms.ipc.messages import Request
 from mms.ipc.paths import Paths
 from mms.settings.server import Settings
 
@@ -47,18 +48,15 @@ class UserServices(grpc.GenericRpcHandler):
                 body = grpc_calls.pack(call, message)
             else:
                 raise InvalidArgument(f"{path} needs a request message.")
-            yield from self._relay.call(name, version, Request(body, method=GRPC, path=path), context)
+            yield from self._relay.call(name, version, Request(body, path=path, operation=OWN_GRPC), context)
 
     def _only_provider(self, service: str, context: grpc.ServicerContext) -> str:
         names = self._directory.providers(service)
         if not names:  # by Cortex's rule, the package is the model's name with `_` for `-`
             package = service.rpartition(".")[0]
             for entry in dict.fromkeys([package.replace("_", "-"), package]):
-                try:
+                with contextlib.suppress(NotFound):
                     self._relay.ensure(entry, context)
-                except Error as error:
-                    if error.status != NotFound.status:
-                        raise
                 if names := self._directory.providers(service):
                     break
         if not names:

@@ -5,7 +5,8 @@ import sys
 import threading
 from pathlib import Path
 
-from mms.core.errors import Error
+from mms.catalog import Trait
+from mms.core.errors import Error, Exhausted, Resource
 from mms.ipc.plan import Device, InstanceSpec
 
 _OUT_OF_MEMORY = (
@@ -39,7 +40,7 @@ def confirm(spec: InstanceSpec) -> bool:
     device = spec.device
     if device.gpu is None:
         return False
-    if spec.plan.runtime == "none":
+    if Trait.TENSORS not in spec.plan.traits:
         # Starting CUDA costs time and memory, so only a model that asked for it pays.
         reason = _torch_problem() or (_cuda_problem() if device.required else None)
         if reason:
@@ -59,6 +60,12 @@ def is_out_of_memory(cause: BaseException) -> bool:
     """By its text, because frameworks raise a plain RuntimeError for some of these."""
     text = str(cause)
     return any(sign in text for sign in _OUT_OF_MEMORY)
+
+
+def shortage(cause: str, device: Device) -> Exhausted:
+    """Frameworks seldom say which memory ran out. A model that has a GPU most likely filled that."""
+    on_gpu = device.gpu is not None and not _given_up.is_set()
+    return Exhausted(cause, Resource.GPU_MEMORY if on_gpu else Resource.MEMORY)
 
 
 def _torch_problem() -> str | None:

@@ -1,26 +1,21 @@
-"""What all conventions share: importing user code, and making sense of what it returns or raises."""
+"""What all conventions share: importing user code, and making sense of what it raises."""
 
+import errno
 import importlib.util
-import json
-import re
 import sys
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mms.core.errors import Error, Exhausted
+from mms.core.errors import Error, Exhausted, Resource
 from mms.core.logs import REQUEST_MARK
 from mms.instance import gpu
 from mms.instance.fork_guard import exit_if_forked
 from mms.service import PredictionException
 
-running = threading.local()  # `requests` are those that the thread is answering
-
-_BINARY = (bytes, bytearray, memoryview)
-_HEADER_VALUE = re.compile(r"[\t\x20-\x7e\xa0-\xff]*")
+running = threading.local()  # Its `requests` are those that the thread is answering.
 
 
 def import_file(path: str) -> ModuleType:
@@ -28,7 +23,7 @@ def import_file(path: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
-    # Registered so that pickle finds its classes, unless that would hide a module that is in use.
+    # It is registered so that pickle finds its classes, unless that would hide a module that is in use.
     sys.modules.setdefault(name, module)
     spec.loader.exec_module(module)
     return module
@@ -59,55 +54,22 @@ def as_error(cause: Exception, status: int = 500) -> Error:
         return cause
     if isinstance(cause, PredictionException):
         return Error(str(cause.message), checked_status(cause.error_code))
-    falcon = sys.modules.get("falcon")  # only a script that has imported it can raise its errors
+    falcon = sys.modules.get("falcon")  # Only a script that has imported it can raise its errors.
     if falcon and isinstance(cause, falcon.HTTPError):
         http: Any = cause
         code = int(str(getattr(http.status, "value", http.status))[:3])
         return Error(": ".join(filter(None, (http.title, http.description))), code)
     report(cause)
-    if isinstance(cause, MemoryError) or gpu.is_out_of_memory(cause):
-        return Exhausted(f"the handler raised {cause!r}")
+    if resource := resource_lacking(cause):
+        return Exhausted(f"the handler raised {cause!r}", resource)
     return Error(f"{type(cause).__name__}: {cause}", status)
+
+
+def resource_lacking(cause: Exception) -> Resource | None:
+    if isinstance(cause, MemoryError) or getattr(cause, "errno", None) == errno.ENOMEM:
+        return Resource.MEMORY
+    return Resource.GPU_MEMORY if gpu.is_out_of_memory(cause) else None
 
 
 def checked_status(code: object) -> int:
     return int(code) if isinstance(code, int) and 200 <= code <= 599 else 500
-
-
-def checked_header(name: str, value: object) -> str:
-    text = str(value)
-    if not _HEADER_VALUE.fullmatch(text):
-        raise Error(f"the handler set {name} to {text!r:.80}, which cannot be sent in a header")
-    return text
-
-
-def to_bytes(value: object) -> bytes:
-    """Text as UTF-8, bytes as they are, anything else as JSON."""
-    if isinstance(value, str):
-        return value.encode()
-    if isinstance(value, _BINARY):
-        return bytes(value)
-    return _JSON.encode(value).encode()
-
-
-def to_body(value: Any) -> bytes | Iterator[bytes]:
-    """As `to_bytes`, but an iterator streams."""
-    return _stream(value) if hasattr(value, "__next__") else to_bytes(value)
-
-
-def _stream(chunks: Iterable[object]) -> Iterator[bytes]:
-    try:
-        for chunk in chunks:
-            yield to_bytes(chunk)
-    finally:
-        if close := getattr(chunks, "close", None):
-            close()
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # arrays and scalars of NumPy and PyTorch
-        return value.tolist()
-    raise TypeError(f"the handler returned a {type(value).__name__}, which cannot be written as JSON")
-
-
-_JSON = json.JSONEncoder(default=_plain)

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from mms.core.errors import BadRequest, Error
+from mms.core.errors import BadRequest, Error, Exhausted
 from mms.core.file_types import content_type_of
 from mms.instance import user_code
 from mms.ipc.messages import JSON, Request, Response
 from mms.ipc.plan import Plan
 
 
-def warm_up(plan: Plan, run: Callable[[Request], Response]) -> None:
+def warm_up(plan: Plan, answer: Callable[[Request], Response | Error]) -> None:
     """Raises Error if the sample never succeeds. An instance that only stays slow is used all the same."""
     settings = plan.settings
     if not settings.warmup_request:
@@ -23,7 +23,7 @@ def warm_up(plan: Plan, run: Callable[[Request], Response]) -> None:
     for _ in range(settings.warmup_attempts):
         began = time.monotonic()
         try:
-            _consume(run(Request(body, dict(headers), deadline=began + settings.load_timeout)))
+            _consume(answer(Request(body, dict(headers), deadline=began + settings.load_timeout)))
         except Exception as cause:
             failure = user_code.as_error(cause)
             continue
@@ -31,7 +31,8 @@ def warm_up(plan: Plan, run: Callable[[Request], Response]) -> None:
         if best_ms <= (settings.warmup_latency_ms or math.inf):
             return
     if failure and best_ms == math.inf:
-        raise Error(f"the warmup_request failed: {failure}", 507 if failure.status == 507 else 500)
+        message = f"the warmup_request failed: {failure}"
+        raise failure.reworded(message) if isinstance(failure, Exhausted) else Error(message)
     print(
         f"warm-up did not reach {settings.warmup_latency_ms:g} ms in {settings.warmup_attempts} attempts;"
         f" the best was {best_ms:.1f} ms"
@@ -47,7 +48,9 @@ def _read_sample(sample: str, folder: Path) -> tuple[bytes, str]:
     return file.read_bytes(), content_type_of(file) or "application/octet-stream"
 
 
-def _consume(response: Response) -> None:
-    body = response.body if isinstance(response.body, bytes) else b"".join(response.body)
+def _consume(response: Response | Error) -> None:
+    if isinstance(response, Error):
+        raise response
+    body = response.read()
     if response.status >= 400:
         raise Error(f"status {response.status}, {body[:200]!r}")

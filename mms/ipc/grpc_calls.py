@@ -5,37 +5,25 @@ the call. A response has any `initial` metadata, then messages, whose headers ar
 """
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from mms.core.errors import Code, Error, StatusError
+from mms.core.errors import Code, Error
 from mms.ipc import frames
 
 CONTENT_TYPE = "application/grpc"
+_MAX_ERROR_BYTES = 1024  # Clients refuse large trailers, and would lose the status with them.
 
 Metadata: TypeAlias = Iterable[tuple[str, str | bytes]]
 
-_CODES = {
-    400: Code.INVALID_ARGUMENT,
-    401: Code.UNAUTHENTICATED,
-    403: Code.PERMISSION_DENIED,
-    404: Code.NOT_FOUND,
-    408: Code.DEADLINE_EXCEEDED,
-    409: Code.ABORTED,
-    413: Code.RESOURCE_EXHAUSTED,
-    415: Code.INVALID_ARGUMENT,
-    422: Code.INVALID_ARGUMENT,
-    429: Code.RESOURCE_EXHAUSTED,
-    499: Code.CANCELLED,
-    501: Code.UNIMPLEMENTED,
-    502: Code.INTERNAL,  # not UNAVAILABLE, on which clients would repeat a call that may not run twice
-    503: Code.UNAVAILABLE,
-    504: Code.DEADLINE_EXCEEDED,
-    507: Code.RESOURCE_EXHAUSTED,
-}
 
+def abort(context: Any, error: Error) -> None:
+    """End the call of a `grpc.ServicerContext` with the error's code and message."""
+    import grpc  # Only a process that serves gRPC needs it.
 
-def code_of(error: Error) -> Code:
-    return error.code if isinstance(error, StatusError) else _CODES.get(error.status, Code.INTERNAL)
+    details = error.message
+    if len(text := details.encode()) > _MAX_ERROR_BYTES:
+        details = text[:_MAX_ERROR_BYTES].decode(errors="ignore") + "...TRUNCATED"
+    context.abort(grpc.StatusCode[error.code.name], details)
 
 
 def pack(header: frames.Header, message: bytes = b"") -> bytes:

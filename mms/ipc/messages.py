@@ -5,28 +5,40 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
+from mms.catalog import INVOKE
+
 JSON = "application/json"
-GRPC = "grpc"  # the method of a request that carries a gRPC call; HTTP's are in capitals
+BATCH_ID = "x-batch-id"  # A job's requests have this header.
 
 
 @dataclass(slots=True)
 class Request:
     body: bytes = b""
-    headers: dict[str, str] = field(default_factory=dict)  # with lower-case names
+    headers: dict[str, str] = field(default_factory=dict)  # The names are in lower case.
     query: str = ""
     method: str = "POST"
-    tfs_path: str = ""  # a TF Serving route, which enters below the handler
-    path: str = ""  # as the caller asked
-    deadline: float = 0.0  # on time.monotonic(), which all processes share; 0 takes the model's timeout
+    path: str = ""  # This is the path or the gRPC method that the caller asked for.
+    operation: str = INVOKE
+    deadline: float = 0.0  # This is on the shared monotonic clock, and 0 takes the model's timeout.
+    version: int | None = None  # The client sets this if one of the model's own versions was chosen.
 
 
 @dataclass(slots=True)
 class Response:
-    body: bytes | Iterator[bytes]  # an iterator streams
+    body: bytes | Iterator[bytes]  # An iterator streams.
     content_type: str | None = JSON
     status: int = 200
-    headers: dict[str, str] | None = None  # with lower-case names
-    after_response: Callable[[], object] | None = None  # run by the instance once the response is sent
+    headers: dict[str, str] | None = None  # The names are in lower case.
+    after_response: Callable[[], object] | None = None  # The instance runs this once the response is sent.
+
+    def read(self) -> bytes:
+        """The whole body, which for a stream can be read only once."""
+        return self.body if isinstance(self.body, bytes) else b"".join(self.body)
+
+    def then(self, work: Callable[[], object]) -> None:
+        """Add to what runs once the response is sent."""
+        before = self.after_response
+        self.after_response = (lambda: (before(), work())) if before else work
 
 
 def pack_request(request: Request, request_number: int, arrived: float) -> dict[str, Any]:
@@ -38,9 +50,10 @@ def pack_request(request: Request, request_number: int, arrived: float) -> dict[
         request.headers,
         request.query,
         request.method,
-        request.tfs_path,
         request.path,
+        request.operation,
         request.deadline,
+        request.version,
     )
     return {"request_number": request_number, "arrived": arrived, "sent": monotonic(), "request": fields}
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from mms.core.registration import MemberRegistration
+from mms.catalog import NO_CODE, ConventionSpec, RuntimeSpec, Trait
 from mms.ipc.paths import Paths
 from mms.settings.model import ModelSettings
 from mms.system.processes import IS_LINUX
@@ -13,49 +13,37 @@ from mms.system.processes import IS_LINUX
 class Plan:
     """Everything that loading found out about one load. It is the same for all its instances."""
 
-    name: str  # also the servable that answers by default
+    name: str  # This is also the servable that answers by default.
     folder: str
     settings: ModelSettings
     single_model: bool
-    runtime: str  # a key of mms.instance.runtimes.RUNTIMES
-    servables: dict[str, dict[int, str]]  # name, then version, to the version's folder or file
-    engine_command: tuple[str, ...] = ()  # for the runtime that has TF Serving as its child
-    convention: str = "none"  # a key of mms.instance.conventions.CONVENTIONS
-    entry: str | None = None  # the file of user code that the convention starts from
-    options: dict[str, Any] = field(default_factory=dict)  # for the convention
+    runtime: RuntimeSpec
+    servables: dict[str, dict[int, str]]  # A name and a version lead to that version's folder or file.
+    engine_command: tuple[str, ...] = ()  # This starts the child server, if the runtime has one.
+    convention: ConventionSpec = NO_CODE
+    entry: str | None = None  # The convention starts from this file of user code.
+    options: Any = None  # This is the convention's own dataclass.
+    job_spec: dict[str, Any] | None = None  # This is set if a batch job has the model to itself.
+    descriptors: bytes = b""  # This is the FileDescriptorSet of the model's own gRPC service.
     import_path: tuple[str, ...] = ()
-    version: str | None = None  # as the model's own files name it
-    notes: tuple[str, ...] = ()  # what a user should know about how it was loaded
-    weight_bytes: int = 0  # the least memory that an instance needs
+    version: str | None = None  # The model's own files name this.
+    notes: tuple[str, ...] = ()  # These tell a user how the model was loaded.
+    weight_bytes: int = 0  # An instance needs at least this much memory.
     threads: int = 32
-    batches_requests: bool = False  # the handler takes a list of up to `batch_size` requests
-    template: str | None = None  # None starts a new interpreter
+    batches_requests: bool = False  # The handler takes up to `batch_size` requests in one call.
+    template: str | None = None  # None starts a new interpreter.
     environment: dict[str, str] = field(default_factory=dict)
-    members: dict[str, MemberRegistration] = field(default_factory=dict)  # of a workflow, by alias
+    thread_pools: dict[str, str] = field(default_factory=dict)  # These variables size OpenMP and BLAS.
 
     @property
-    def is_workflow(self) -> bool:
-        return self.convention == "workflow"
-
-    @property
-    def runs_user_code(self) -> bool:
-        return self.convention != "none"
-
-    @property
-    def descriptors(self) -> bytes:
-        """The FileDescriptorSet of the model's own gRPC service, if it has one."""
-        return bytes(self.options.get("descriptors", b""))
-
-    @property
-    def has_ports(self) -> bool:
-        return self.runtime in ("tensorflow", "tf-serving")
+    def traits(self) -> Trait:
+        return self.runtime.traits | self.convention.traits
 
     @property
     def preloads(self) -> bool:
         """Only plain Python survives a fork: a TensorFlow session deadlocks, and a CUDA context is lost."""
         wanted = self.settings.preload_model and self.settings.device in ("auto", "cpu")
-        # Nor can forks of a workflow share one client.
-        return wanted and self.runtime == "none" and not self.is_workflow and IS_LINUX
+        return wanted and Trait.PRELOADS in self.traits and Trait.TENSORS not in self.traits and IS_LINUX
 
     @property
     def requests_per_call(self) -> int:

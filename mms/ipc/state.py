@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from filelock import FileLock
 
+from mms.catalog import CONVENTIONS, NO_CODE, NO_RUNTIME, RUNTIMES
 from mms.ipc.counters import map_file
 from mms.ipc.paths import Paths
 from mms.settings.model import ModelSettings
@@ -74,18 +75,19 @@ class ModelRecord:
     is_member: bool = False  # of a workflow, which alone can call it; other records may share its instances
     # TF Serving's name and versions of each model in the load; several only in single-model mode.
     servables: dict[str, list[int]] = field(default_factory=dict)
-    runtime: str = "none"
-    convention: str = "none"
+    runtime: str = NO_RUNTIME.name
+    convention: str = NO_CODE.name
     descriptors: bytes = b""  # of its own gRPC service
     slots: int = 1
     instances: list[InstanceRecord] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.ready = [each for each in self.instances if each.state == InstanceState.READY]
+        self.traits = RUNTIMES[self.runtime].traits | CONVENTIONS[self.convention].traits
 
     def to_builtins(self) -> dict[str, Any]:
         nested = {"settings": vars(self.settings), "instances": [vars(each) for each in self.instances]}
-        return {key: value for key, value in vars(self).items() if key != "ready"} | nested
+        return {key: value for key, value in vars(self).items() if key not in ("ready", "traits")} | nested
 
     @classmethod
     def from_builtins(cls, data: dict[str, Any]) -> "ModelRecord":

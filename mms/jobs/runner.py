@@ -9,7 +9,7 @@ import threading
 
 import orjson
 
-from mms.core.errors import Error
+from mms.core.errors import Error, to_wire
 from mms.ipc import helper_process
 from mms.ipc.frames import Channel, Header
 from mms.ipc.paths import Paths
@@ -54,10 +54,10 @@ def _answer(manager: JobManager | Error, header: Header, body: bytes) -> tuple[H
             raise Error(manager.message)
         return {}, json.dumps(manager.commands[header["command"]](**orjson.loads(body))).encode() + b"\n"
     except Error as error:
-        return {"error": error.message, "status": error.status}, b""
+        return to_wire(error), b""
     except Exception as error:
         log.exception("a command failed")
-        return {"error": f"the job runner failed: {error!r}", "status": 500}, b""
+        return to_wire(Error(f"the job runner failed: {error!r}")), b""
 
 
 if __name__ == "__main__":

@@ -4,10 +4,11 @@ import dataclasses
 import threading
 import time
 
+from mms.catalog import INVOKE, JOB_COMPLETE, Trait
 from mms.client.client import Client
-from mms.core import job_calls, logs
-from mms.core.errors import BadRequest, DeadlineExceeded, Error, NotFound, Unavailable
-from mms.ipc.messages import JSON, Request, Response
+from mms.core import logs
+from mms.core.errors import BadRequest, DeadlineExceeded, Error, NotLoaded, NotServing, Unavailable
+from mms.ipc.messages import BATCH_ID, JSON, Request, Response
 from mms.ipc.paths import JobPaths, Paths
 from mms.ipc.state import ModelRecord, ModelStatus
 from mms.jobs.files import Files
@@ -42,14 +43,14 @@ class JobContext:
 
     def find(self, spec: Spec) -> ModelRecord:
         self.client.ensure(spec.model)
-        return self.client.resolve(spec.model, spec.model_version, advance=False)[0]
+        return self.client.resolve(spec.model, spec.model_version)
 
     def check(self, spec: Spec) -> None:
         """Raises Error unless the model is there, and can take what the job gives."""
         model = self.find(spec)
         if model.status == ModelStatus.FAILED:
             raise Unavailable(f"Model {spec.model} has failed: {model.error}")
-        if model.status == ModelStatus.READY and model.convention != "cortex":
+        if model.status == ModelStatus.READY and Trait.JOB_LOAD not in model.traits:
             if spec.config:
                 raise BadRequest(f"Only Cortex predictors take config, and {spec.model} is not one.")
             if not spec.output:
@@ -66,7 +67,7 @@ class Target:
         self._context, self._spec, self._instances, self._stopping = context, spec, instances, stopping
         self._opening = threading.Lock()
         self._name = ""
-        self._convention = ""
+        self._traits = Trait.NONE
 
     def run(self, batch: Batch) -> Outcome:
         """Raises ModelLost or Interrupted, which leave the batch undone."""
@@ -92,21 +93,21 @@ class Target:
 
     @property
     def _has_own_load(self) -> bool:
-        return self._convention == "cortex"
+        return Trait.JOB_LOAD in self._traits
 
     def _open(self) -> None:
         with self._opening:
             if self._name:
                 return
             model = self._wait_until_ready()
-            if model.convention == "cortex":
+            if Trait.JOB_LOAD in model.traits:
                 job = {"job_spec": self._spec.describe(), "instances": self._instances}
                 try:
                     self._context.client.ask("load_for_job", key=model.key, **job)
                 except Error as error:
                     self._pause(_RETRY_S)  # if the server is stopping, the signal comes by then
                     raise ModelLost(error.message, error.status) from None
-            self._name, self._convention = model.name, model.convention
+            self._name, self._traits = model.name, model.traits
 
     def _wait_until_ready(self) -> ModelRecord:
         present_at = time.monotonic()
@@ -128,7 +129,7 @@ class Target:
 
     def _find(self) -> ModelRecord:
         if self._has_own_load:
-            return self._context.job_client.resolve(self._name, self._spec.job_id)[0]
+            return self._context.job_client.resolve(self._name, self._spec.job_id)
         return self._context.find(self._spec)
 
     def _call_patiently(self, batch: Batch) -> tuple[Response, bytes, float]:
@@ -141,7 +142,7 @@ class Target:
                     self._pause(0)
                     began = time.monotonic()
                     return *self._call(batch), time.monotonic() - began
-            except (Unavailable, NotFound):  # these classes come from the client, never from the model
+            except (NotServing, NotLoaded):
                 pass
             except Error as error:
                 if batch.number == COMPLETION:
@@ -150,7 +151,7 @@ class Target:
                     if (timeouts := timeouts + 1) > _EXCUSED_TIMEOUTS:
                         raise
                 # A 503 from user code is no sign of overload: handle() gives one for any exception.
-                elif error.status != 429 and (error.status, self._convention) != (503, "none"):
+                elif error.status != 429 and (error.status != 503 or Trait.USER_CODE in self._traits):
                     self._pause(0)
                     raise
             self._pause(_RETRY_S)
@@ -159,14 +160,14 @@ class Target:
         context, spec = self._context, self._spec
         as_list = spec.payload == "list" if spec.payload else self._has_own_load
         body = batch.items if as_list else f'{{"instances":{batch.items}}}'
-        headers = {"content-type": JSON, "accept": JSON, job_calls.BATCH_ID: spec.batch_id(batch.number)}
+        headers = {"content-type": JSON, "accept": JSON, BATCH_ID: spec.batch_id(batch.number)}
         request = Request(body.encode(), headers)
         if self._has_own_load:
-            request.path = job_calls.COMPLETE if batch.number == COMPLETION else ""
+            request.operation = JOB_COMPLETE if batch.number == COMPLETION else INVOKE
             response = context.job_client.invoke(self._name, request, spec.job_id)
         else:
             response = context.client.invoke(spec.model, request, spec.model_version)
-        content = response.body if isinstance(response.body, bytes) else b"".join(response.body)
+        content = response.read()
         if response.status >= 400:
             text = content[:_MAX_ERROR].decode(errors="replace")
             raise Error(f"The model answered {response.status}: {text}", response.status)

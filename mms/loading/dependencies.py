@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mms.core.errors import Error, Exhausted
+from mms.core.errors import Error, Exhausted, Resource
 from mms.loading.installer import DISK_FULL, Run, distributions, install
 from mms.loading.requirements import Requirements, find_requirements
 
@@ -62,7 +62,7 @@ async def resolve(code: Path, cache: Path, run: Run) -> Dependencies:
         modules = await asyncio.to_thread(_provided, folders)
     except OSError as error:
         cause = f"the dependencies in {code} cannot be prepared: {error}"
-        raise (Exhausted(cause) if error.errno in DISK_FULL else Error(cause)) from error
+        raise (Exhausted(cause, Resource.DISK) if error.errno in DISK_FULL else Error(cause)) from error
     return Dependencies(tuple(map(str, folders)), modules, tuple(notes))
 
 

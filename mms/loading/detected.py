@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mms.core.registration import MemberRegistration
+from mms.catalog import NO_CODE, NO_RUNTIME, ConventionSpec, RuntimeSpec
 from mms.settings.model import ModelSettings
 
 
@@ -29,13 +29,14 @@ class DetectedModel:
     """How to serve it. The fields mean what they do in `Plan`."""
 
     root: Path
-    runtime: str = "none"  # "tensorflow" stands for either TF Serving engine
+    runtime: RuntimeSpec = NO_RUNTIME
     servables: dict[str, dict[int, str]] = field(default_factory=dict)
     name: str | None = None  # in single-model mode, the model's own name
     version: str | None = None
-    convention: str = "none"
+    convention: ConventionSpec = NO_CODE
     entry: Path | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Any = None
+    descriptors: bytes = b""
     code: tuple[Path, ...] = ()  # folders to import from, with their lib/ and requirements.txt
     also_reads: tuple[str, ...] = ()  # further local paths that its configuration names
     environment: dict[str, str] = field(default_factory=dict)
@@ -44,4 +45,3 @@ class DetectedModel:
     threads: int | None = None  # the convention's default; None is a pool
     batches_requests: bool = False
     notes: tuple[str, ...] = ()
-    members: dict[str, MemberRegistration] = field(default_factory=dict)

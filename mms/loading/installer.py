@@ -19,7 +19,7 @@ import weakref
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from mms.core.errors import Error, Exhausted
+from mms.core.errors import Error, Exhausted, Resource
 from mms.loading.requirements import Requirements, without_editables
 from mms.loading.threads import in_thread
 
@@ -113,7 +113,7 @@ async def _pip(stage: Path, code: Path, files: list[Path], run: Run, patient: bo
     if status:
         cause = f"pip could not install {' and '.join(map(str, files))}:\n{_masked(output)}"
         full = any(os.strerror(number) in output for number in DISK_FULL)
-        raise Exhausted(cause) if full else Error(cause)
+        raise Exhausted(cause, Resource.DISK) if full else Error(cause)
 
 
 def _masked(output: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mms import sources
+from mms.catalog import MODEL_SUFFIXES, TENSORFLOW, TF_SERVING, RuntimeSpec, Trait
 from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden, NotFound
 from mms.core.registration import JobRegistration, MemberRegistration, Registration
@@ -22,11 +23,13 @@ from mms.loading.installer import Run
 from mms.loading.roots import Roots
 from mms.loading.threads import in_thread
 from mms.loading.tree import GRAPH_FILES
-from mms.settings.model import for_model, read_overrides
+from mms.loading.weights import weight_bytes
+from mms.settings.model import ModelSettings, for_model, read_overrides
 from mms.settings.server import Settings
 from mms.system import processes
 
 _READ_AT_START = ("OMP_", "MKL_", "OPENBLAS_", "TF_", "XLA_", "ORT_", "GRPC_", "PROTOCOL_", "LD_", "PYTHON")
+_POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _UNIVERSAL_FOLDERS = (Path("/opt/ml/code"), Path("/opt/ml/models/code"))
 
 
@@ -44,7 +47,7 @@ class Loader:
 
     @property
     def default_template(self) -> str:
-        return "python" if self._binary else "tensorflow"
+        return _template_of(TF_SERVING if self._binary else TENSORFLOW)
 
     async def fetch_universal_code(self) -> None:
         bucket, prefix = self._settings.universal_bucket, self._settings.universal_prefix
@@ -63,34 +66,42 @@ class Loader:
 
         # What a template has loaded would beat the model's own copy or setting, in silence.
         modules = frozenset().union(*(each.modules for each in needs))
-        clashes = sorted(dependencies.clashes(modules)) if detected.runtime != "none" else []
+        has_tensors = Trait.TENSORS in detected.runtime.traits
+        clashes = sorted(dependencies.clashes(modules)) if has_tensors else []
         if reasons := clashes + [name for name in detected.environment if name.startswith(_READ_AT_START)]:
             notes.append(f"has its own {', '.join(reasons)}, so it starts in a new interpreter")
-        if settings.preload_model and (detected.runtime != "none" or settings.device not in ("auto", "cpu")):
+        if settings.preload_model and (has_tensors or settings.device not in ("auto", "cpu")):
             notes.append("preload_model is off: it is only for Python handlers on the CPU")
-        runtime, engine_command = detected.runtime, self._engine_command(detected, bool(clashes))
-        template = "python" if engine_command or runtime == "none" else runtime
-        job = {"job_spec": registration.job_spec} if isinstance(registration, JobRegistration) else {}
+        runtime = detected.runtime
+        engine_command: tuple[str, ...] = ()
+        if runtime.in_child and (self._binary or clashes):
+            stand_in = processes.python_command("mms", "engine", "--host=127.0.0.1")
+            runtime, engine_command = runtime.in_child, (self._binary,) if self._binary else tuple(stand_in)
+        threads = settings.threads or detected.threads or max(32, min(2 * settings.batch_size, 256))
+        # A workflow's folder holds its members, which count for themselves.
+        has_weights = Trait.MEMBERS not in detected.convention.traits
         return Plan(
             name=detected.name if self._single_model and detected.name else registration.name,
             version=detected.version,
             folder=str(detected.root),
             settings=settings,
             single_model=self._single_model,
-            runtime="tf-serving" if engine_command else runtime,
+            runtime=runtime,
             servables=detected.servables,
             engine_command=engine_command,
             convention=detected.convention,
             entry=str(detected.entry) if detected.entry else None,
-            options=detected.options | job,
+            options=detected.options,
+            job_spec=registration.job_spec if isinstance(registration, JobRegistration) else None,
+            descriptors=detected.descriptors,
             import_path=tuple(folder for each in needs for folder in each.import_path),
             notes=tuple(notes),
-            weight_bytes=_weight_bytes(detected),
-            threads=settings.threads or detected.threads or max(32, min(2 * settings.batch_size, 256)),
+            weight_bytes=await in_thread(lambda _: weight_bytes(detected)) if has_weights else 0,
+            threads=threads,
             batches_requests=detected.batches_requests,
-            template=None if reasons else template,
+            template=None if reasons else _template_of(runtime),
             environment=detected.environment,
-            members=detected.members,
+            thread_pools=_thread_pools(settings, threads),
         )
 
     async def detect(self, registration: Registration, work: Path) -> DetectedModel:
@@ -104,13 +115,6 @@ class Loader:
             self._allowed_urls(url, base)
             return None
         return await in_thread(lambda _: declared_name(self.local_path(url, base)))
-
-    def _engine_command(self, detected: DetectedModel, clashes: bool) -> tuple[str, ...]:
-        if detected.runtime != "tensorflow":
-            return ()
-        if self._binary:
-            return (self._binary,)
-        return (*processes.python_command("mms", "engine", "--host=127.0.0.1"),) if clashes else ()
 
     def _detect(
         self, registration: Registration, overrides: dict[str, Any], work: Path, cancelled: threading.Event
@@ -137,7 +141,7 @@ class Loader:
         )
         if not (os.path.isdir(folder) and (detected := detection.detect(candidate))):
             raise layout.nothing_found(folder, registration.name, logs.redact(registration.url))
-        if detected.convention == "workflow":
+        if Trait.MEMBERS in detected.convention.traits:
             return self._with_members(detected, registration)
         # A handler or a predictor's configuration can name a file anywhere. The operator's own are trusted.
         if (
@@ -166,10 +170,11 @@ class Loader:
             elif member.base:
                 self._roots.require(member.url, own_too=True)
         if _is_confined(registration):
-            for code in (*detected.code, *workflow.function_files(detected)):
+            for code in (*detected.code, *detected.options.function_files):
                 self._roots.require(code, own_too=True)
-        server = dataclasses.replace(self._settings, token=None)  # for its client; user code runs beside that
-        return dataclasses.replace(detected, members=members, options=detected.options | {"server": server})
+        server = dataclasses.replace(self._settings, token=None)  # User code must not find the token.
+        options = dataclasses.replace(detected.options, members=members, server=server)
+        return dataclasses.replace(detected, options=options)
 
     def _allowed_urls(self, url: str, base: str | None) -> tuple[str, ...] | None:
         if base and not sources.is_within(url, self._settings.url_prefixes):
@@ -210,7 +215,7 @@ class Loader:
         if path.name in GRAPH_FILES:
             return path.parent
         (folder := work / "model").parent.mkdir(exist_ok=True)
-        if path.suffix == ".onnx":
+        if path.suffix in MODEL_SUFFIXES:
             folder.mkdir()
             (folder / path.name).symlink_to(path)
         else:
@@ -231,12 +236,17 @@ class Loader:
         return next((each for each in customary if each.is_dir()), self._fetched_code)
 
 
+def _template_of(runtime: RuntimeSpec) -> str:
+    return runtime.name if runtime.has_template else "python"
+
+
 def _is_confined(registration: Registration) -> bool:
     """All but the operator's own loads are held to the model roots and the allowed urls."""
     return bool(registration.base) or registration.is_from_store
 
 
-def _weight_bytes(detected: DetectedModel) -> int:
-    versions = (Path(each) for paths in detected.servables.values() for each in paths.values())
-    files = (file for each in versions for file in (each, each / "saved_model.pb", *each.glob("variables/*")))
-    return sum(file.stat().st_size for file in files if file.is_file())
+def _thread_pools(settings: ModelSettings, threads: int) -> dict[str, str]:
+    """The setting wins over the server's environment. With neither, the requests that run share the CPUs."""
+    at_once = threads * max(settings.min_worker, settings.max_worker or 1)
+    share = max(1, processes.available_cpus() // at_once)
+    return {name: str(settings.intra_op_threads or os.environ.get(name) or share) for name in _POOL_SIZES}

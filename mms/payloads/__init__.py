@@ -1,9 +1,5 @@
-"""Request and reply formats, above any runtime.
+"""Request and reply formats, from and to the tensors of any runtime.
 
-A model may pin its own NumPy, so it is imported only on demand, and text formats can do without it.
+A model may pin a NumPy that the server cannot use. So it is imported on demand, and without it text
+formats go to the child server as JSON.
 """
-
-from mms.payloads.serving import encode_reply, predict, to_reply
-from mms.payloads.table import preload
-
-__all__ = ["encode_reply", "predict", "preload", "to_reply"]

@@ -1,22 +1,22 @@
 """NumPy's .npy and .npz files, and whatever else needs arrays."""
 
+import base64
 import dataclasses
 import io
 import math
 import zipfile
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import orjson
 
-from mms.core.errors import BadRequest, Error, TooLarge
-from mms.core.signature import Signature, Tensor, Tensors, TensorSpec
+from mms.core.errors import BadRequest, TooLarge
+from mms.core.signature import Batch, Signature, Tensor, Tensors, TensorSpec
 from mms.ipc.messages import Response
-from mms.payloads.call import Call, Document, Instances, Target
+from mms.payloads.call import Call, Document, Target
 from mms.payloads.media import NPY, NPZ, MediaType
 from mms.payloads.shapes import fits
-from mms.tensors.json_decoding import is_base64, to_bytes
-from mms.tensors.json_encoding import encode_predictions
+from mms.tensors.json_encoding import to_writable
 from mms.tensors.json_parsing import parse
 from mms.tensors.json_predict import decode_inputs
 
@@ -24,7 +24,7 @@ _HEADER_READERS = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read
 _MAX_INFLATED_BYTES = 100 * 2**20
 
 
-def decode(body: bytes, media: MediaType, target: Target) -> Tensors:
+def decode(body: bytes, media: MediaType, target: Target) -> Batch:
     target.require_predict("arrays")
     specs = target.signature().inputs
     files = _unzip(body) if body.startswith(b"PK") else {"": body}
@@ -32,62 +32,48 @@ def decode(body: bytes, media: MediaType, target: Target) -> Tensors:
         files = dict(zip(specs, files.values(), strict=True))
     if files.keys() != specs.keys():
         raise BadRequest(f"The model needs an .npz file with an array for each input: {sorted(specs)}")
-    return {name: _adapt(_read(data), name, specs[name]) for name, data in files.items()}
+    return Batch({name: _adapt(_read(data), name, specs[name]) for name, data in files.items()})
 
 
 def join(calls: list[Call], name: str, signature: Signature) -> Tensor:
     """One input's tensor, from calls that each hold some of its rows."""
     alone = dataclasses.replace(signature, inputs={name: signature.inputs[name]})
-    tensors = [_inputs(call, alone)[name] for call in calls]
+    parts = [
+        decode_inputs(parse(each.body), alone) if isinstance(each, Document) else each.tensors
+        for each in calls
+    ]
     try:
-        return tensors[0] if len(tensors) == 1 else np.concatenate(tensors)
+        return concatenate(parts)[name]
     except ValueError as error:
         raise BadRequest(f"The values for input {name} cannot be joined: {error}") from None
 
 
-def to_json(outputs: Tensors) -> bytes:
-    """`predictions` if the outputs have rows in common, and otherwise `outputs`."""
-    lengths = {tensor.shape[:1] for tensor in outputs.values()}
-    widened = {name: _widen(tensor) for name, tensor in outputs.items()}
-    return encode_predictions(widened, rows=len(lengths) == 1 and () not in lengths, exact=False)
+def concatenate(parts: list[Tensors]) -> Tensors:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def to_predictions(outputs: Tensors) -> bytes:
-    """The reply to `instances`, which refuses outputs that have no rows in common."""
-    return encode_predictions(outputs, rows=True, exact=False)
-
-
-def from_json(columns: dict[str, Any], specs: Mapping[str, TensorSpec]) -> Tensors:
-    """The arrays of a parsed reply. Without `specs`, the values give the types."""
-    tensors = {}
-    for name, values in columns.items():
-        spec = next(iter(specs.values())) if len(specs) == 1 else specs.get(name)
-        tensor = np.array(values, object)
-        kinds = set(map(type, tensor.flat))
-        if kinds <= {bool, int, float} and not (spec and spec.dtype == "string"):
-            tensors[name] = tensor.astype(spec.dtype) if spec else np.array(values)
-        elif all(type(item) is str or is_base64(item) for item in tensor.flat):
-            tensors[name] = _objects(list(map(to_bytes, tensor.flat)), tensor.shape)
-        else:
-            raise Error("This reply is not an array of one type. Ask for JSON or CSV.", 406)
-    return tensors
-
-
-def encode(outputs: Tensors, media_type: str) -> Response:
+def to_file(outputs: Tensors, media_type: str) -> Response:
     """Several outputs make an .npz file, whichever type was asked for."""
     if media_type == NPY and len(outputs) == 1:
         return Response(_write(*outputs.values()), NPY)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, tensor in outputs.items():
-            archive.writestr(f"{name or 'arr_0'}.npy", _write(tensor))
+            archive.writestr(f"{name}.npy", _write(tensor))
     return Response(buffer.getvalue(), NPZ)
 
 
-def _inputs(call: Call, signature: Signature) -> Tensors:
-    if isinstance(call, Document):
-        return decode_inputs(parse(call.body), signature)
-    return call.tensors if isinstance(call, Instances) else call
+def to_fields(name: str, tensor: Tensor) -> Tensor:
+    """The text of each value for CSV, with the digits and the base64 that JSON would have."""
+    flat = widen(tensor).ravel()
+    if flat.dtype.hasobject:
+        texts = list(map(base64.b64encode, flat)) if name.endswith("_bytes") else flat.tolist()
+    else:
+        writable = to_writable(flat, exact=not np.isfinite(flat).all(), name=name)
+        texts = orjson.dumps(writable, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")[: flat.size]
+    return _objects([each.decode(errors="surrogateescape") for each in texts], tensor.shape)
 
 
 def _unzip(body: bytes) -> dict[str, bytes]:
@@ -161,13 +147,13 @@ def _write(tensor: Tensor) -> bytes:
         except UnicodeDecodeError:
             tensor = np.array(items, bytes).reshape(tensor.shape)
     buffer = io.BytesIO()
-    np.save(buffer, _widen(tensor) if tensor.dtype.name == "bfloat16" else tensor, allow_pickle=False)
+    np.save(buffer, widen(tensor) if tensor.dtype.name == "bfloat16" else tensor, allow_pickle=False)
     return buffer.getvalue()
 
 
-def _widen(tensor: Tensor) -> Tensor:
+def widen(tensor: Tensor) -> Tensor:
     return tensor.astype(np.float32) if tensor.dtype.name in ("float16", "bfloat16") else tensor
 
 
-def _objects(items: list[bytes], shape: tuple[int, ...]) -> Tensor:
+def _objects(items: list[Any], shape: tuple[int, ...]) -> Tensor:
     return np.fromiter(items, object, len(items)).reshape(shape)

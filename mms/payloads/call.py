@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from mms.core.errors import UnsupportedMediaType
-from mms.core.signature import Signature, Tensors, TensorSpec
+from mms.core.signature import Batch, Signature, TensorSpec
 
 REQUEST_KEYS = {"instances", "inputs", "examples"}  # any of these makes an object TF Serving's JSON
 
@@ -32,17 +32,9 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """A request in TF Serving's JSON."""
+    """A request in TF Serving's JSON: the caller's own, or examples for classify or regress."""
 
     body: bytes
-    converted: bool = True  # errors about the caller's own document are relayed unchanged
 
 
-@dataclass(frozen=True, slots=True)
-class Instances:
-    """Inputs that were sent row by row. The reply is as for TF Serving's `instances`."""
-
-    tensors: Tensors
-
-
-Call: TypeAlias = Document | Instances | Tensors
+Call: TypeAlias = Document | Batch

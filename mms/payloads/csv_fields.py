@@ -1,20 +1,17 @@
-"""The text of a CSV field as JSON of a given dtype. A field that is not one raises ValueError."""
+"""The text of a CSV field as a value of a given dtype. A field that is not one raises ValueError."""
 
 import functools
-import json
+import math
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 
-FLOAT_FEATURE = "float feature"  # a dtype whose whole numbers must not look like integers
-
-_JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,4})?")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?")
 _NON_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]{1,4})?")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _INTEGER_TYPE = re.compile(r"(u?)int([0-9]+)")
-_BOOLEANS = {"true": "true", "1": "true", "false": "false", "0": "false"}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def is_number(field: str) -> bool:
@@ -28,13 +25,11 @@ def has_decimal_commas(fields: Iterable[str]) -> bool:
     return any(_DECIMAL_COMMA.fullmatch(field) and not _THOUSANDS.fullmatch(field) for field in numbers)
 
 
-def converter(dtype: str, decimal_commas: bool) -> Callable[[str], str]:
+def converter(dtype: str, decimal_commas: bool) -> Callable[[str], object]:
     if dtype == "string":
-        return json.encoder.encode_basestring
+        return str
     if dtype == "bool":
         return _boolean
-    if dtype == FLOAT_FEATURE:
-        return lambda field: json.dumps(float(_number(decimal_commas, field)))
     if match := _INTEGER_TYPE.fullmatch(dtype):
         bits = int(match[2])
         low = 0 if match[1] else -(2 ** (bits - 1))
@@ -42,31 +37,35 @@ def converter(dtype: str, decimal_commas: bool) -> Callable[[str], str]:
     return functools.partial(_number, decimal_commas)
 
 
-def _number(decimal_commas: bool, field: str) -> str:
+def _digits(decimal_commas: bool, field: str) -> str:
+    """The field as Python would write the number."""
     field = field.strip()
-    if not decimal_commas and _JSON_NUMBER.fullmatch(field):
-        return field
-    if _THOUSANDS.fullmatch(field) and ("." if decimal_commas else ",") in field:
+    if ("." if decimal_commas else ",") in field and _THOUSANDS.fullmatch(field):
         raise ValueError("may have a decimal mark or a thousands separator. Write numbers as 1234.5")
     if decimal_commas:
         field = field.replace(",", ".")
-    if _NON_FINITE.fullmatch(field):
-        return json.dumps(float(field))
-    if not _NUMBER.fullmatch(field):
+    if not (_NUMBER.fullmatch(field) or _NON_FINITE.fullmatch(field)):
         raise ValueError("is not a number" if field else "is empty. Write NaN for a missing number")
-    return str(Decimal(field))
+    return field
 
 
-def _integer(decimal_commas: bool, dtype: str, allowed: range, field: str) -> str:
-    number = Decimal(_number(decimal_commas, field))
+def _number(decimal_commas: bool, field: str) -> float:
+    number = float(field := _digits(decimal_commas, field))
+    if math.isinf(number) and not _NON_FINITE.fullmatch(field):
+        raise ValueError("is too big to be stored in a double")
+    return 0.0 if not number and field.lstrip("-").isdigit() else number  # As in JSON, -0 has no sign.
+
+
+def _integer(decimal_commas: bool, dtype: str, allowed: range, field: str) -> int:
+    number = Decimal(_digits(decimal_commas, field))
     if number != number.to_integral_value():
         raise ValueError(f"is not a whole number, which {dtype} needs")
     if not allowed.start <= number < allowed.stop:
         raise ValueError(f"is outside the range of {dtype}")
-    return str(int(number))
+    return int(number)
 
 
-def _boolean(field: str) -> str:
-    if (text := _BOOLEANS.get(field.strip().lower())) is None:
+def _boolean(field: str) -> bool:
+    if (value := _BOOLEANS.get(field.strip().lower())) is None:
         raise ValueError("is not true, false, 1 or 0")
-    return text
+    return value

@@ -1,18 +1,17 @@
 """CSV, typed and shaped by the signature."""
 
 import contextlib
-import json
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from mms.core.errors import BadRequest
-from mms.core.signature import TensorSpec
+from mms.core.signature import Batch, TensorSpec
 from mms.payloads import csv_fields
-from mms.payloads.call import Document, Instances, Target
+from mms.payloads.call import Call, Target
 from mms.payloads.csv_rows import Row, Rows
-from mms.payloads.instances import from_instances, tensor_signature
+from mms.payloads.instances import from_blocks, in_blocks, tensor_signature
 from mms.payloads.media import TSV, MediaType
 from mms.payloads.shapes import mismatch
 from mms.payloads.text import to_text
@@ -35,7 +34,7 @@ class _Data(NamedTuple):
         return islice(self.rows, bool(self.header), None)
 
 
-def decode(body: bytes, media: MediaType, target: Target) -> Document | Instances:
+def decode(body: bytes, media: MediaType, target: Target) -> Call:
     delimiter = "\t" if media.name == TSV else None
     rows = Rows(to_text(body, media), delimiter, free_text=target.takes_one_string())
     declared = media.parameters.get("header", "").lower()  # RFC 4180's parameter
@@ -52,12 +51,12 @@ def decode(body: bytes, media: MediaType, target: Target) -> Document | Instance
             f"but line {first.line} has {len(first.fields)}"
         )
     data = _Data(rows, header, count - bool(header))
-    if spec := target.only_input():
-        return from_instances(lambda: _plain_instances(data, spec, target), target)
-    return from_instances(lambda: _named_instances(data, target), target)
+    spec = target.only_input()
+    instances = _plain_instances(data, spec, target) if spec else _named_instances(data, target)
+    return from_blocks(in_blocks(instances, len(rows.head[0].fields)), target)
 
 
-def _read_numbers(rows: Rows, declared: str, target: Target) -> Instances | None:
+def _read_numbers(rows: Rows, declared: str, target: Target) -> Batch | None:
     """The quick reader's tensors, in the shapes that the general reader gives."""
     from mms.payloads import csv_numbers
 
@@ -82,7 +81,7 @@ def _read_numbers(rows: Rows, declared: str, target: Target) -> Instances | None
             return None
         is_flat = _is_flat(count, width, spec) if spec else width == 1 and not _rows_are_lists(each)
         tensors[name] = matrix.ravel() if is_flat else matrix
-    return Instances(tensors)
+    return Batch(tensors, by_rows=True)
 
 
 def _count_rows(rows: Rows) -> tuple[int, Row | None]:
@@ -155,7 +154,7 @@ def _check_header(header: Row, target: Target) -> None:
     raise BadRequest(f"CSV line {header.line}: {fault}")
 
 
-def _plain_instances(data: _Data, spec: TensorSpec, target: Target) -> Iterator[str]:
+def _plain_instances(data: _Data, spec: TensorSpec, target: Target) -> Iterator[object]:
     first = data.rows.head[bool(data.header)]
     width = len(first.fields)
     if _is_wrong_width(width, spec):
@@ -170,7 +169,7 @@ def _plain_instances(data: _Data, spec: TensorSpec, target: Target) -> Iterator[
         )
     flat = _is_flat(data.size, width, spec)
     for values in _convert(data, [spec.dtype] * width):
-        yield ",".join(values) if flat else f"[{','.join(values)}]"
+        yield from values if flat else [values]
 
 
 def _is_wrong_width(width: int, spec: TensorSpec) -> bool:
@@ -194,20 +193,17 @@ def _columns(header: Row) -> dict[str, list[int]]:
     return columns
 
 
-def _named_instances(data: _Data, target: Target) -> Iterator[str]:
+def _named_instances(data: _Data, target: Target) -> Iterator[object]:
     """Columns that share a name make a list."""
     assert data.header
     columns = _columns(data.header)
     specs = target.signature().inputs if target.verb == "predict" else _feature_specs(data, columns)
-    members = [
-        (json.dumps(name), "[{}]" if len(indexes) > 1 or _rows_are_lists(specs[name]) else "{}", indexes)
-        for name, indexes in columns.items()
-    ]
+    lists = {name for name, indexes in columns.items() if len(indexes) > 1 or _rows_are_lists(specs[name])}
     for values in _convert(data, [specs[field.strip()].dtype for field in data.header.fields]):
-        texts = (
-            f"{key}:{form.format(','.join(values[i] for i in indexes))}" for key, form, indexes in members
-        )
-        yield f"{{{','.join(texts)}}}"
+        yield {
+            name: [values[index] for index in indexes] if name in lists else values[indexes[0]]
+            for name, indexes in columns.items()
+        }
 
 
 def _feature_specs(data: _Data, columns: dict[str, list[int]]) -> dict[str, TensorSpec]:
@@ -219,7 +215,7 @@ def _feature_specs(data: _Data, columns: dict[str, list[int]]) -> dict[str, Tens
             if dtypes[name] == "string" or not csv_fields.is_number(fields[index]):
                 dtypes[name] = "string"
             elif not fields[index].strip("+- ").isdigit():
-                dtypes[name] = csv_fields.FLOAT_FEATURE
+                dtypes[name] = "float32"
     return {name: TensorSpec(dtype, None) for name, dtype in dtypes.items()}
 
 
@@ -227,7 +223,7 @@ def _rows_are_lists(spec: TensorSpec) -> bool:
     return len(spec.shape or ()) > 1
 
 
-def _convert(data: _Data, dtypes: list[str]) -> Iterator[list[str]]:
+def _convert(data: _Data, dtypes: list[str]) -> Iterator[list[object]]:
     commas = (
         set(dtypes) != {"string"}
         and data.rows.may_hold(",")
@@ -241,7 +237,7 @@ def _convert(data: _Data, dtypes: list[str]) -> Iterator[list[str]]:
     by_dtype = {dtype: csv_fields.converter(dtype, commas) for dtype in set(dtypes)}
     converters = [by_dtype[dtype] for dtype in dtypes]
     for line, fields in data.read():
-        values: list[str] = []
+        values: list[object] = []
         try:
             for convert, field in zip(converters, fields, strict=True):
                 values.append(convert(field))

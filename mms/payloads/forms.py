@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from mms.core.errors import BadRequest
+from mms.core.signature import Batch
 from mms.ipc.messages import JSON
 from mms.payloads import media, table
 from mms.payloads.call import Call, Target
@@ -61,7 +62,7 @@ def decode(body: bytes, media_type: media.MediaType, target: Target) -> Call:
             calls[part.name].append(table.decode(part.data, _type_of(part, narrowed), narrowed))
         except BadRequest as error:
             raise BadRequest(f"Form field {part.name}: {error.message}") from None
-    return {name: arrays.join(each, name, signature) for name, each in calls.items()}
+    return Batch({name: arrays.join(each, name, signature) for name, each in calls.items()})
 
 
 def _type_of(part: Part, target: Target) -> str:

@@ -1,55 +1,80 @@
-"""A call from the JSON text of each instance."""
+"""A call from Python values, which are typed and refused by the rules of TF Serving's JSON."""
 
+import base64
 import functools
 import importlib
-from collections.abc import Callable, Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
 
 from mms.core.errors import Error
-from mms.core.signature import Signature
-from mms.payloads import text
-from mms.payloads.call import Document, Instances, Target
+from mms.core.signature import Batch, Signature
+from mms.payloads import shapes
+from mms.payloads.call import Call, Document, Target
+
+BLOCK_VALUES = 16_384  # About this many values are Python objects at a time.
 
 
-def from_instances(instances: Callable[[], Iterable[str]], target: Target) -> Document | Instances:
-    """Values that do not make tensors stay JSON, so that they are refused as TF Serving's JSON is."""
+def from_request(request: dict[str, Any], target: Target) -> Call:
+    """`request` is what TF Serving's JSON would parse to, but its strings may also be bytes."""
     if signature := tensor_signature(target):
-        from mms.payloads import json_blocks
+        from mms.tensors.json_predict import decode_inputs
 
-        if call := json_blocks.read(map(str.encode, join_blocks(instances())), signature):
-            return call
-    key = "instances" if target.verb == "predict" else "examples"
-    return Document(f'{{"{key}":[{",".join(join_blocks(instances()))}]}}'.encode())
+        return Batch(decode_inputs(request, signature), "instances" in request)
+    encoder = json.JSONEncoder(default=lambda data: {"b64": base64.b64encode(data).decode()})
+    return Document(encoder.encode(request).encode())
+
+
+def from_blocks(blocks: Iterator[list[Any]], target: Target) -> Call:
+    """Each block lists some instances. Only one block at a time is held as Python objects."""
+    if not (signature := tensor_signature(target)):
+        key = "instances" if target.verb == "predict" else "examples"
+        return from_request({key: list(chain.from_iterable(blocks))}, target)
+    from mms.payloads.arrays import concatenate
+    from mms.tensors.json_predict import decode_inputs
+
+    head: list[Any] = []
+    parts, count = [], 0
+    for block in chain([next(blocks, [])], blocks):
+        try:
+            # The first instance goes with every block, because the others must match it.
+            tensors = decode_inputs({"instances": head + block}, signature, count - len(head))
+        except Error as error:
+            count += len(block) + sum(map(len, blocks))
+            raise shapes.explained(error, _shapes(head + block, count, signature), signature) from None
+        parts.append({name: tensor[len(head) :] for name, tensor in tensors.items()})
+        head, count = head or block[:1], count + len(block)
+    return Batch(concatenate(parts), by_rows=True)
+
+
+def in_blocks(instances: Iterable[Any], values_in_each: int) -> Iterator[list[Any]]:
+    rest = iter(instances)
+    return iter(lambda: list(islice(rest, 1 + BLOCK_VALUES // values_in_each)), [])
 
 
 def tensor_signature(target: Target) -> Signature | None:
     """The signature to type tensors by, or None if the call has to be a Document."""
-    if target.verb != "predict" or not _has_numpy():
+    if target.verb != "predict" or not has_numpy():
         return None
     try:
         return target.signature()
-    except Error:  # a fault in the body is reported before a missing model
+    except Error:  # A fault in the body is reported before a missing model.
         return None
 
 
-def join_blocks(instances: Iterable[str]) -> Iterator[str]:
-    """Join with commas, about `BLOCK_SIZE` characters at a time."""
-    block: list[str] = []
-    size = 0
-    for instance in instances:
-        block.append(instance)
-        size += len(instance) + 1
-        if size > text.BLOCK_SIZE:
-            yield ",".join(block)
-            block, size = [], 0
-    if block:
-        yield ",".join(block)
-
-
 @functools.cache
-def _has_numpy() -> bool:
+def has_numpy() -> bool:
     try:
         importlib.import_module("mms.payloads.arrays")
-    except Exception as error:  # a version clash can raise anything
-        print(f"CSV and JSON lines go to the model as JSON, because NumPy cannot be used: {error!r}")
+    except Exception as error:  # A version clash can raise anything.
+        print(f"Payloads go to the model as JSON, because NumPy cannot be used: {error!r}")
         return False
     return True
+
+
+def _shapes(instances: list[Any], count: int, signature: Signature) -> dict[str, tuple[int, ...]]:
+    first = instances[0] if instances else {}
+    if type(first) is not dict:
+        first = dict.fromkeys(signature.inputs, first) if len(signature.inputs) == 1 else {}
+    return {name: (count, *shapes.shape_of(value)) for name, value in first.items()}

@@ -4,17 +4,17 @@ It gives up on any doubt. The general reader, in `json_text`, defines the behavi
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from mms.core.errors import StatusError
-from mms.core.signature import Signature
-from mms.payloads import json_blocks
-from mms.payloads.call import REQUEST_KEYS, Instances
+from mms.core.signature import Batch, Signature
+from mms.payloads.arrays import concatenate
+from mms.payloads.call import REQUEST_KEYS
 from mms.payloads.lines import join_lines, line_blocks
 from mms.tensors.json_parsing import parse_packed
-from mms.tensors.json_predict import decode_inputs
+from mms.tensors.json_predict import decode_body, decode_inputs, has_names
 
 _REQUEST_START = re.compile(r'\s*(\{ *"instances" *: *\[)')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
@@ -25,42 +25,37 @@ class _DoubtError(Exception):
     pass
 
 
-def read(text: str, signature: Signature) -> Instances | None:
+def read(text: str, signature: Signature) -> Batch | None:
     """`text` must have two lines or more, because a lone value has other readings."""
     request = _REQUEST_START.match(text)
-    count = 0
-
-    def blocks() -> Iterator[bytes]:
-        nonlocal count
+    parts, forms = [], set()
+    try:
         for block in line_blocks(text):
             if request:
                 block = _unwrap(block, request[1].encode())
             elif b"{" in block and not REQUEST_KEYS.isdisjoint(signature.inputs):
-                raise _DoubtError  # such a record is a request
+                return None  # Such a record is a request.
             lines = _count_breaks(block) + 1
             if _has_odd_constant(block) or not _has_whole_values(block, lines):
-                raise _DoubtError
-            count += lines
-            yield join_lines(block)
-
-    try:
-        call = json_blocks.read(blocks(), signature)
-    except _DoubtError:
+                return None
+            parsed, _, tensors = decode_body(b'{"instances":[%b]}' % join_lines(block), lambda _: signature)
+            if not request and len(parsed["instances"]) != lines:  # Some line has commas between values.
+                return None
+            parts.append(tensors)
+            forms.add((has_names(parsed["instances"][0]), *(each.shape[1:] for each in tensors.values())))
+    except (_DoubtError, StatusError):
         return None
-    # More instances than lines means that some line has commas between values.
-    return call if call and (request or all(len(each) == count for each in call.tensors.values())) else None
+    return Batch(concatenate(parts), by_rows=True) if len(forms) == 1 else None
 
 
-def read_list(
-    text: str, signature: Signature, is_batch: Callable[[tuple[int, ...]], bool]
-) -> Instances | None:
+def read_list(text: str, signature: Signature, is_batch: Callable[[tuple[int, ...]], bool]) -> Batch | None:
     """A lone list of numbers. `is_batch` tells from its shape whether it lists instances or is one."""
     packed = parse_packed(b'{"list":%b}' % text.encode())
     if not packed or len(packed) > 1 or type(numbers := packed["list"]) is not np.ndarray:
         return None
     try:
         rows = numbers if is_batch(numbers.shape) else numbers.reshape(1, *numbers.shape)
-        return Instances(decode_inputs({"instances": rows}, signature))
+        return Batch(decode_inputs({"instances": rows}, signature), by_rows=True)
     except (StatusError, ValueError):  # NumPy refuses too many dimensions
         return None
 

@@ -8,11 +8,12 @@ from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
 
 from mms.core.errors import BadRequest
-from mms.payloads.call import REQUEST_KEYS, Document, Instances, Target
-from mms.payloads.instances import from_instances, join_blocks, tensor_signature
+from mms.core.signature import Batch
+from mms.payloads.call import REQUEST_KEYS, Call, Document, Target
+from mms.payloads.instances import from_blocks, tensor_signature
 from mms.payloads.media import MediaType
 from mms.payloads.shapes import fits, shape_of
-from mms.payloads.text import to_text
+from mms.payloads.text import BLOCK_SIZE, to_text
 
 _MAX_DEPTH = 100
 _QUICK_FROM_LENGTH = 256  # below this, setting up NumPy costs more than it saves
@@ -34,10 +35,10 @@ class _Value(NamedTuple):
     is_named_rows: bool  # a list of objects, each an instance
 
 
-def decode(body: bytes, media: MediaType, target: Target) -> Document | Instances:
+def decode(body: bytes, media: MediaType, target: Target) -> Call:
     is_utf8 = media.parameters.get("charset", "utf-8").lower() == "utf-8"
     if is_utf8 and is_one_request(body):
-        return Document(body, converted=False)
+        return Document(body)
     text = to_text(body, media)
     if len(text) >= _QUICK_FROM_LENGTH and (call := _read_quickly(text, target)):
         return call
@@ -49,12 +50,17 @@ def decode(body: bytes, media: MediaType, target: Target) -> Document | Instance
     values = _split(text)
     head = list(islice(values, 2))
     if len(head) == 1 and head[0].is_request:
-        return Document(head[0].text.encode(), converted=False)
+        return Document(head[0].text.encode())
     if len(head) == 2:
-        blocks = list(join_blocks(_joined_instances(head[0], chain(head, values), text)))
+        blocks = list(_join_blocks(_joined_instances(head[0], chain(head, values), text)))
     else:
         blocks = [_lone_instances(value, target) for value in head]
-    return from_instances(lambda: blocks, target)
+    if not tensor_signature(target):
+        key = "instances" if target.verb == "predict" else "examples"
+        return Document(f'{{"{key}":[{",".join(blocks)}]}}'.encode())
+    from mms.tensors.json_parsing import parse
+
+    return from_blocks((parse(b'{"":[%b]}' % each.encode())[""] for each in blocks), target)
 
 
 def is_one_request(body: bytes) -> bool:
@@ -75,7 +81,7 @@ def is_one_request(body: bytes) -> bool:
     return 0 not in accumulate(map(_STEPS.__getitem__, braces[:-1]))
 
 
-def _read_quickly(text: str, target: Target) -> Instances | None:
+def _read_quickly(text: str, target: Target) -> Batch | None:
     signature = tensor_signature(target)
     if signature is None:
         return None
@@ -154,6 +160,16 @@ def _joined_instances(first: _Value, values: Iterator[_Value], text: str) -> Ite
             )
         elif listed:
             yield listed
+
+
+def _join_blocks(instances: Iterator[str]) -> Iterator[str]:
+    """Join with commas, about `BLOCK_SIZE` characters at a time."""
+    for first in instances:
+        block, size = [first], len(first)
+        while size <= BLOCK_SIZE and (instance := next(instances, None)):
+            block.append(instance)
+            size += len(instance) + 1
+        yield ",".join(block)
 
 
 def _listed_instances(value: _Value) -> str | None:

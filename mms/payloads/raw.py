@@ -1,14 +1,13 @@
 """Encoded images and other bytes, for a model that decodes them itself."""
 
-import base64
-
 from mms.core.errors import UnsupportedMediaType
-from mms.payloads.call import Document, Target
+from mms.payloads.call import Call, Target
+from mms.payloads.instances import from_request
 from mms.payloads.media import MediaType
 from mms.payloads.text import to_text
 
 
-def decode(body: bytes, media: MediaType, target: Target) -> Document:
+def decode(body: bytes, media: MediaType, target: Target) -> Call:
     spec = target.only_input()
     if spec is None or spec.dtype != "string":
         raise UnsupportedMediaType(
@@ -18,5 +17,7 @@ def decode(body: bytes, media: MediaType, target: Target) -> Document:
     if media.name == "text/plain":
         body = to_text(body, media).encode()
     rank = 1 if spec.shape is None else len(spec.shape)
-    key = b"instances" if rank else b"inputs"
-    return Document(b'{"%b":%b{"b64":"%b"}%b}' % (key, b"[" * rank, base64.b64encode(body), b"]" * rank))
+    value: object = body
+    for _ in range(rank):
+        value = [value]
+    return from_request({"instances" if rank else "inputs": value}, target)

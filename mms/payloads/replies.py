@@ -1,4 +1,4 @@
-"""Read TF Serving's JSON replies, and write them as CSV."""
+"""A model's outputs, in the format that the caller accepts."""
 
 import csv
 import io
@@ -7,42 +7,67 @@ from collections.abc import Iterator
 from typing import Any
 
 from mms.core.errors import Error
+from mms.core.signature import Batch
+from mms.ipc.messages import Response
+from mms.payloads.instances import has_numpy
+from mms.payloads.media import CSV, NPY, NPZ
+
+_NOT_JSON = (CSV, NPY, NPZ)
+_UNNAMED = "arr_0"  # This is NumPy's name for an array that was saved with none.
 
 
-def read_columns(reply: bytes, numbers_as_text: bool = False) -> dict[str, Any]:
-    """Each output's values. A lone output has no name."""
-    number = str if numbers_as_text else None
-    try:
-        text = reply.decode(errors="surrogateescape")
-        (content,) = json.loads(text, parse_float=number, parse_int=number, parse_constant=number).values()
-        if _has_names(content):
-            return dict(sorted(content.items()))
-        if type(content) is list and content and _has_names(content[0]):
-            return {name: [row[name] for row in content] for name in sorted(content[0])}
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Error(f"The reply is not TF Serving's JSON: {error}") from None
-    return {"": content}
+def needs_tensors(media_type: str) -> bool:
+    return media_type in _NOT_JSON and has_numpy()
 
 
-def to_csv(reply: bytes) -> bytes:
-    """A line for each row, with the outputs side by side in the order of their names."""
-    columns = list(read_columns(reply, numbers_as_text=True).values())
-    lengths = {len(column) if type(column) is list else None for column in columns}
-    rows = map(list, zip(*columns, strict=True)) if len(lengths) == 1 and None not in lengths else [columns]
+def encode(batch: Batch, media_type: str) -> Response:
+    from mms.tensors import json_encoding
+
+    outputs, by_rows = batch
+    if by_rows is not None and media_type not in _NOT_JSON:
+        return Response(json_encoding.encode_predictions(outputs, by_rows, exact=False), media_type)
+    from mms.payloads import arrays
+
+    if by_rows:
+        json_encoding.check_rows(outputs)
+    if media_type in (NPY, NPZ):
+        is_unnamed = by_rows is not None and len(outputs) == 1  # The reply to JSON names no lone output.
+        return arrays.to_file({_UNNAMED if is_unnamed else key: outputs[key] for key in outputs}, media_type)
+    lengths = {tensor.shape[:1] for tensor in outputs.values()}
+    has_rows = len(lengths) == 1 and () not in lengths
+    if media_type == CSV:
+        columns = [arrays.to_fields(name, outputs[name]).tolist() for name in sorted(outputs)]
+        return _to_csv(list(map(list, zip(*columns, strict=True))) if has_rows else [columns])
+    widened = {name: arrays.widen(tensor) for name, tensor in outputs.items()}
+    return Response(json_encoding.encode_predictions(widened, has_rows, exact=False), media_type)
+
+
+def convert(reply: bytes, media_type: str) -> Response:
+    """For a reply that exists only as TF Serving's JSON: that of classify, of regress or of a child."""
+    if media_type not in _NOT_JSON:
+        return Response(reply.replace(b"\n", b""), media_type)  # Batch transform joins its output by line.
+    number = str if media_type == CSV else None
+    (rows,) = json.loads(reply.decode(errors="surrogateescape"), parse_float=number).values()
+    if media_type == CSV:
+        return _to_csv(rows if type(rows) is list else [rows])
+    if not all(type(each) is float for each in rows):
+        raise Error("This reply is not an array of one type. Ask for JSON or CSV.", 406)
+    import numpy as np
+
+    from mms.payloads import arrays
+
+    return arrays.to_file({_UNNAMED: np.array(rows)}, media_type)
+
+
+def _to_csv(rows: list[Any]) -> Response:
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows(map(_flatten, rows))
-    return buffer.getvalue().encode(errors="surrogateescape")
-
-
-def _has_names(value: Any) -> bool:
-    return type(value) is dict and value.keys() != {"b64"}
+    return Response(buffer.getvalue().encode(errors="surrogateescape"), CSV)
 
 
 def _flatten(value: Any) -> Iterator[str]:
-    if type(value) is list:
-        for item in value:
+    if type(value) in (list, dict):
+        for item in value if type(value) is list else map(value.get, sorted(value)):
             yield from _flatten(item)
-    elif type(value) is dict:
-        yield value["b64"]
     else:
         yield value if type(value) is str else json.dumps(value)

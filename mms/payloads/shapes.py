@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mms.core.errors import BadRequest, Error
 from mms.core.signature import Signature
 
 
@@ -31,3 +32,9 @@ def mismatch(shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> str
                 f"but the payload has the shape {list(shapes[name])}."
             )
     return None
+
+
+def explained(error: Error, shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> Error:
+    """A caller who did not write TF Serving's JSON cannot see the shape that its payload was given."""
+    cause = mismatch(shapes, signature)
+    return BadRequest(f"{cause} The model said: {error.message}") if cause else error

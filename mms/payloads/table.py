@@ -45,10 +45,10 @@ def decode(body: bytes, content_type: str, target: Target) -> Call:
 
 def preload() -> None:
     """Import every format, so that forks share them."""
-    for module in FORMATS.values():
-        _decoder(module)
-    for module in ("csv_numbers", "json_lines"):
+    for module in (*FORMATS.values(), "csv_numbers", "json_lines"):
         importlib.import_module(f"mms.payloads.{module}")
+    for module in ("json_predict", "json_encoding"):
+        importlib.import_module(f"mms.tensors.{module}")
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from urllib.parse import urljoin, urlsplit
 import requests
 from urllib3.exceptions import HTTPError
 
+from mms.catalog import MODEL_SUFFIXES
 from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden
 from mms.core.names import NAME
@@ -45,7 +46,7 @@ def read(part: Part, write: Write) -> None:
 def _file(url: str, reply: requests.Response) -> File:
     name = urlsplit(url).path.rpartition("/")[2]
     stamp = reply.headers.get("ETag") or reply.headers.get("Last-Modified", "")
-    fallback = "model.onnx" if name.endswith(".onnx") else "model"
+    fallback = "model" + next(filter(name.endswith, MODEL_SUFFIXES), "")
     return File(name if NAME.fullmatch(name) else fallback, reply.raw.length_remaining, stamp)
 
 

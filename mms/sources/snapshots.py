@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mms.catalog import MODEL_SUFFIXES
 from mms.core import logs
 from mms.core.errors import Conflict, TooLarge
 
 MAX_FILES = 100_000
-SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".mar", ".onnx")  # of files that are whole models
+SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".mar", *MODEL_SUFFIXES)  # Such a file is a whole model.
 
 
 class File(NamedTuple):

@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import PurePath
 from typing import Any
 
-from mms.core.errors import BadRequest, Error
+from mms.catalog import MODEL_SUFFIXES, Trait
+from mms.core.errors import BadRequest, Error, to_wire
 from mms.core.names import check_name
 from mms.core.registration import Registration
 from mms.ipc.frames import Header
@@ -39,6 +40,7 @@ class Control:
             "update": registry.update,
             "wake": registry.wake,
             "metrics": Metrics(host, registry).report,
+            "signatures": self._signatures,
             "logs": recent.read,
             "obituary": registry.obituary,
             **jobs.commands,
@@ -56,10 +58,15 @@ class Control:
         try:
             return await self._commands[request.pop("command")](**request) or {}
         except Error as error:
-            return {"error": error.message, "status": error.status}
+            return to_wire(error)
         except Exception as error:
             log.exception("a command failed")
-            return {"error": f"the supervisor failed: {error!r}", "status": 500}
+            return to_wire(Error(f"the supervisor failed: {error!r}"))
+
+    async def _signatures(self, key: str) -> Header:
+        model = self._registry.models.get(key) or self._registry.members.find(key)
+        instances = model.instances if model else []
+        return {"models": next((each.signatures for each in instances if each.signatures), {})}
 
     async def _load(
         self,
@@ -101,12 +108,12 @@ class Control:
             detected = await self._loader.detect(draft, work)
         finally:
             await asyncio.to_thread(shutil.rmtree, work, ignore_errors=True)
-        if detected.convention != "workflow":
+        if Trait.MEMBERS not in detected.convention.traits:
             raise BadRequest("The url has no workflow.json, .yml or .yaml. Load a model with POST /models.")
         if not (name := name or detected.name or (None if template else _stem(url))):
             raise BadRequest("The workflow has no name.")
         registration = dataclasses.replace(draft, name=check_name(name), version=version or detected.version)
-        await self._registry.members.check(name, detected.options["definition"].outsiders)
+        await self._registry.members.check(name, detected.options.definition.outsiders)
         if synchronous:
             await self._registry.load(registration)
         else:
@@ -116,4 +123,6 @@ class Control:
 
 
 def _stem(url: str) -> str:
-    return re.sub(r"\.(tar\.\w+|tgz|tar|zip|mar|onnx|json|ya?ml)$", "", PurePath(url.partition("?")[0]).name)
+    suffixes = "".join(f"|{re.escape(each[1:])}" for each in MODEL_SUFFIXES)
+    name = PurePath(url.partition("?")[0]).name
+    return re.sub(rf"\.(tar\.\w+|tgz|tar|zip|mar|json|ya?ml{suffixes})$", "", name)

@@ -12,6 +12,7 @@ from mms.core.errors import BadRequest, Error
 from mms.core.registration import Registration
 from mms.ipc.plan import Plan
 from mms.ipc.state import ModelStatus, WhilePending
+from mms.loading.detection.workflow import WorkflowOptions
 from mms.loading.threads import in_thread
 from mms.settings.model import read_overrides
 from mms.supervisor.host import Host
@@ -67,16 +68,17 @@ class Members:
     async def gather(self, owner: Model, plan: Plan) -> Plan:
         """Load all of a workflow's members at once. Whatever the outcome, the owner must `release` them."""
         owner.annotate(is_workflow=True)
-        outsiders = plan.options["definition"].outsiders
+        options: WorkflowOptions = plan.options
+        outsiders = options.definition.outsiders
         await self.check(plan.name, outsiders)
         self._outsiders[owner] = outsiders
         version = owner.registration.version or plan.version
         keys = {
             alias: self._seat(_Seat(owner, f"{plan.name}:{alias}", version, self._obtain(wanted)))
-            for alias, wanted in plan.members.items()
+            for alias, wanted in options.members.items()
         }
         await asyncio.gather(*(_loaded(alias, self._seats[key].model) for alias, key in keys.items()))
-        return dataclasses.replace(plan, options=plan.options | {"keys": keys})
+        return dataclasses.replace(plan, options=dataclasses.replace(options, keys=keys))
 
     async def release(self, owner: Model, timeout_s: float) -> None:
         """Return once the members that nobody else owns are gone."""
@@ -131,4 +133,4 @@ async def _loaded(alias: str, model: Model) -> None:
     try:
         await model.loaded()
     except Error as error:
-        raise Error(f"model {alias} of the workflow: {error}", error.status) from None
+        raise error.reworded(f"model {alias} of the workflow: {error}") from None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mms.core.errors import Code, InvalidArgument, StatusError
-from mms.core.signature import Tensor
+from mms.core.signature import TENSORFLOW_DTYPES, Tensor
 from mms.tensors.json_parsing import preview
 
 _FLOAT_CODES = {"float32": "f", "float64": "d"}
@@ -23,7 +23,6 @@ _INTEGER_RANGES = {
     "uint32": range(2**32),
     "uint64": range(2**64),
 }
-_TENSORFLOW_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 _JSON_TYPES = {int: "Number", float: "Number", str: "String", bool: "Boolean", list: "Array", dict: "Object"}
 _NUMBERS = {int, float}
 _MAX_RANK = 32  # NumPy 1's limit
@@ -51,14 +50,14 @@ def to_tensor(value: Any, dtype: str) -> Tensor:
     return _convert(items, dtype).reshape(shape)
 
 
-def stack_rows(rows: Any, name: str, dtype: str) -> Tensor:
+def stack_rows(rows: Any, name: str, dtype: str, first_row: int) -> Tensor:
     """Convert one input's value from every instance. Any failure is a 400, an unsupported dtype included."""
     try:
         return to_tensor(rows, dtype)
     except StatusError:
         pass  # row by row is slower, but it finds the row at fault, and takes rows that are arrays
     tensors: list[Tensor] = []
-    for index, row in enumerate(rows):
+    for index, row in enumerate(rows, first_row):
         try:
             tensors.append(to_tensor(row, dtype))
             _check_rank(tensors[-1].ndim + 1)
@@ -75,7 +74,9 @@ def is_base64(value: Any) -> bool:
 
 
 def to_bytes(value: Any) -> bytes:
-    """Convert a string or a `{"b64": ...}` object."""
+    """Convert a string or a `{"b64": ...}` object. Bytes stay as they are."""
+    if type(value) is bytes:
+        return value
     if type(value) is str:
         try:
             return value.encode(errors="surrogateescape")
@@ -108,7 +109,7 @@ def _convert(items: list[Any], dtype: str) -> Tensor:
     raise StatusError(
         Code.UNIMPLEMENTED,
         f"Conversion of JSON Value: {preview(items[0] if items else items)} "
-        f"to type: {_TENSORFLOW_NAMES.get(dtype, dtype)} is not supported",
+        f"to type: {TENSORFLOW_DTYPES.get(dtype, dtype)} is not supported",
     )
 
 
@@ -148,5 +149,5 @@ def _check_alike(first: Tensor, other: Tensor) -> None:
 def _wrong_type(value: Any, dtype: str) -> InvalidArgument:
     return InvalidArgument(
         f"JSON Value: {preview(value)} Type: {_JSON_TYPES.get(type(value), 'Null')} "
-        f"is not of expected type: {_TENSORFLOW_NAMES.get(dtype, dtype)}"
+        f"is not of expected type: {TENSORFLOW_DTYPES.get(dtype, dtype)}"
     )

@@ -24,7 +24,7 @@ def encode_predictions(outputs: Tensors, rows: bool, exact: bool) -> bytes:
     if not outputs:
         raise InvalidArgument("Cannot convert empty tensor map to JSON")
     if rows:
-        _check_rows(outputs)
+        check_rows(outputs)
     values = {name: to_writable(tensor, exact, name) for name, tensor in outputs.items()}
     content: Any = values
     if len(values) == 1:
@@ -73,7 +73,7 @@ def _quote(raw: bytes) -> orjson.Fragment:
     return orjson.Fragment(orjson.dumps(raw.decode("latin-1")).decode().encode("latin-1"))
 
 
-def _check_rows(outputs: Tensors) -> None:
+def check_rows(outputs: Tensors) -> None:
     expected = None
     for name, tensor in outputs.items():
         if not tensor.ndim:

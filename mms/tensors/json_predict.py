@@ -1,42 +1,33 @@
-"""Serve the body of a `:predict` request on any runtime."""
+"""The inputs in the body of a `:predict` request."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from mms.core.errors import InvalidArgument, StatusError
-from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors
 from mms.tensors.json_decoding import is_base64, stack_rows, to_tensor
-from mms.tensors.json_encoding import encode_predictions
 from mms.tensors.json_parsing import parse, parse_packed, preview
 
-# Takes a signature's name, the inputs and a deadline.
-Runner: TypeAlias = Callable[[str, Tensors, float | None], Tensors]
-ModelFinder: TypeAlias = Callable[[], tuple[Mapping[str, Signature], Runner]]
-
-_PACKED_FROM_BYTES = 4096  # below this, setting up simdjson costs more than it saves
+_PACKED_FROM_BYTES = 4096  # Below this, setting up simdjson costs more than it saves.
 
 
-def serve_predict(body: bytes, find_model: ModelFinder, deadline: float | None, exact: bool) -> bytes:
-    """Decode, run and encode.
+def decode_body(body: bytes, find: Callable[[str], Signature]) -> tuple[dict[str, Any], Signature, Tensors]:
+    """The parsed request, the signature that it names, and its inputs.
 
-    `find_model` gives the model's signatures and runner, or raises. It is a callback because TF Serving
-    reports a fault in the JSON before a missing model.
+    `find` is a callback because TF Serving reports a fault in the JSON before a missing model.
     """
     packed = parse_packed(body) if len(body) >= _PACKED_FROM_BYTES else None
     request = packed or parse(body)
-    name = signature_name(request)
-    signatures, run = find_model()
-    signature = find_signature(signatures, name)
+    signature = find(signature_name(request))
     try:
-        inputs = decode_inputs(request, signature)
+        return request, signature, decode_inputs(request, signature)
     except StatusError:
         if not packed:
             raise
-        # Packing forgets which numbers were integer literals, and messages should quote the request.
-        inputs = decode_inputs(parse(body), signature)
-    return encode_predictions(run(name, inputs, deadline), "instances" in request, exact)
+    # Packing forgets which numbers were integer literals, and messages should quote the request.
+    return request, signature, decode_inputs(parse(body), signature)
 
 
 def signature_name(request: Any) -> str:
@@ -49,7 +40,8 @@ def signature_name(request: Any) -> str:
     return name or DEFAULT_SIGNATURE
 
 
-def decode_inputs(request: dict[str, Any], signature: Signature) -> Tensors:
+def decode_inputs(request: dict[str, Any], signature: Signature, first_row: int = 0) -> Tensors:
+    """Messages number the instances from `first_row`."""
     if not signature.inputs:
         raise InvalidArgument(f"Failed to get input map for signature: {signature.name}")
     if "instances" in request:
@@ -57,25 +49,25 @@ def decode_inputs(request: dict[str, Any], signature: Signature) -> Tensors:
             raise InvalidArgument(
                 "Not formatted correctly: only one of 'inputs' and 'instances' may be given"
             )
-        return _decode_rows(request["instances"], signature)
+        return _decode_rows(request["instances"], signature, first_row)
     if "inputs" in request:
         return _decode_columns(request["inputs"], signature)
     raise InvalidArgument("Missing 'inputs' or 'instances' key")
 
 
-def _decode_rows(instances: Any, signature: Signature) -> Tensors:
+def _decode_rows(instances: Any, signature: Signature, first_row: int) -> Tensors:
     specs = signature.inputs
     if type(instances) not in (list, np.ndarray):
         raise InvalidArgument("Expecting 'instances' to be an list/array")
     if not len(instances):
         raise InvalidArgument("No values in 'instances' array")
-    if not _has_names(instances[0]):
+    if not has_names(instances[0]):
         if len(specs) > 1:
             raise InvalidArgument(
                 f"instances is a plain list, but expecting objects with the keys: {_names(specs)}"
             )
-        return {name: stack_rows(instances, name, spec.dtype) for name, spec in specs.items()}
-    for index, instance in enumerate(instances):
+        return {name: stack_rows(instances, name, spec.dtype, first_row) for name, spec in specs.items()}
+    for index, instance in enumerate(instances, first_row):
         if type(instance) is not dict:
             raise InvalidArgument(
                 f"Expecting object but got: {preview(instance)} at element: {index} of 'instances'"
@@ -90,13 +82,14 @@ def _decode_rows(instances: Any, signature: Signature) -> Tensors:
                 f"{fault} keys must be equal to: {_names(specs)}"
             )
     return {
-        name: stack_rows([row[name] for row in instances], name, spec.dtype) for name, spec in specs.items()
+        name: stack_rows([row[name] for row in instances], name, spec.dtype, first_row)
+        for name, spec in specs.items()
     }
 
 
 def _decode_columns(inputs: Any, signature: Signature) -> Tensors:
     specs = signature.inputs
-    if not _has_names(inputs):
+    if not has_names(inputs):
         if len(specs) > 1:
             raise InvalidArgument(
                 f"inputs is a plain value/list, but expecting an object with: {_names(specs)}"
@@ -108,7 +101,7 @@ def _decode_columns(inputs: Any, signature: Signature) -> Tensors:
     return {name: to_tensor(inputs[name], spec.dtype) for name, spec in specs.items()}
 
 
-def _has_names(value: Any) -> bool:
+def has_names(value: Any) -> bool:
     return type(value) is dict and not is_base64(value)
 
 

@@ -1,25 +1,34 @@
-"""What everything that runs tensors offers."""
+"""What a framework has to offer, so that every protocol can serve its models."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors
-from mms.core.tfs_routes import Route
+from mms.core.signature import Signature, Tensors
 
 
 class Runtime(Protocol):
-    """Thread-safe. Failures are `Error`s, and deadlines are on `time.monotonic()`."""
+    """One loaded version of a model. It must be safe to use from many threads."""
 
-    def rest(self, route: Route, body: bytes, deadline: float | None, exact: bool = True) -> bytes:
-        """Answer a TF Serving REST request. Without `exact`, floats may have any digits that round-trip."""
+    @property
+    def signatures(self) -> Mapping[str, Signature]: ...
 
-    def signature(self, route: Route, name: str = DEFAULT_SIGNATURE) -> Signature:
-        """A signature of the route's model and version. Cheap after the first call."""
+    @property
+    def can_batch(self) -> bool:
+        """False if the rows of several calls must not be run as one."""
 
-    def predict(self, route: Route, signature_name: str, inputs: Tensors, deadline: float | None) -> Tensors:
-        """Run tensors that have the signature's types. The outputs may be read-only."""
+    def run(self, signature: str, inputs: Tensors, deadline: float | None, outputs: Sequence[str]) -> Tensors:
+        """Compute the named outputs, which may be read-only, or raise Error.
 
-    def infer(self, route: Route, method: str, request: Any, deadline: float) -> Any:
-        """Answer a message of gRPC's Predict, Classify, Regress or MultiInference with its reply."""
+        `inputs` has exactly the signature's names. `deadline` is a `time.monotonic()` value.
+        """
 
-    def close(self) -> None:
-        """Finish the calls on the runtime's own ports."""
+
+class TfServingNative:
+    """The base of runtimes whose models have SignatureDefs, and so can classify and regress."""
+
+    checks_methods = False  # A signature then serves only the method that it was exported for.
+
+    @property
+    def signature_defs(self) -> dict[str, Any]:
+        """The SignatureDefs by name, in protobuf's JSON form."""
+        raise NotImplementedError

@@ -14,7 +14,6 @@ from mms.core.names import NAME
 from mms.settings import parsers
 
 IN, OUT = "in", "out"
-FEEDBACK = "FEEDBACK"  # the method of a request that teaches an ensemble; no inference route lets it through
 
 _MAX_STEPS = 1000  # YAML's anchors can make a short text stand for a huge one
 _ENSEMBLE_FIELDS: dict[str, parsers.Parser[Any]] = {

@@ -1,40 +1,48 @@
 """What passes between steps. It stays encoded, so each step that parses it gets a copy of its own."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mms.core.errors import BadRequest
+from mms.core.errors import BadRequest, Error
 from mms.ipc.messages import JSON
+from mms.payloads.media import BYTES, URL_ENCODED, parse_media_type
+from mms.payloads.text import to_text
 
 _AS_INPUT = {"predictions": "instances", "outputs": "inputs"}
 # `curl -d` calls JSON a form, and a handle() function sends it with no type.
-_MAYBE_JSON = ("", "application/x-www-form-urlencoded")
+_MAYBE_JSON = ("", URL_ENCODED)
 
 
 @dataclass(frozen=True)
 class Payload:
     body: bytes
     content_type: str | None = JSON
+    stream: Iterator[bytes] | None = None  # Only a workflow's last step gives this, in place of `body`.
 
     @classmethod
     def of(cls, value: object) -> "Payload":
-        if isinstance(value, bytes | bytearray):
-            return cls(bytes(value), "application/octet-stream")
-        if isinstance(value, str):
-            return cls(value.encode(), "text/plain; charset=utf-8")
-        return cls(json.dumps(value, default=_plain).encode())
+        try:
+            return cls(json.dumps(value).encode())
+        except TypeError as error:
+            raise Error(f"a list of results holds one that is not JSON or text: {error}") from None
 
     def parsed(self) -> Any:
-        """JSON as its value, text as `str`, and anything else as bytes."""
-        media = (self.content_type or "").partition(";")[0].strip().lower()
-        if media.endswith(("/json", "+json")) or media in _MAYBE_JSON:
+        """JSON gives its value, text gives `str`, and anything else gives bytes. Raises Error."""
+        media = parse_media_type(self.content_type or "")
+        if media.name.startswith("text/") and not media.name.endswith("/json"):
+            return to_text(self.body, media, "its input")
+        if media.name.endswith(("/json", "+json")):
             try:
-                return json.loads(self.body)
+                return json.loads(to_text(self.body, media, "its input"))
             except (ValueError, RecursionError) as error:
-                if media not in _MAYBE_JSON:
-                    raise BadRequest(f"its input is not valid JSON: {error}") from None
-        return self.body.decode(errors="replace") if media.startswith("text/") else self.body
+                raise BadRequest(f"its input is not valid JSON: {error}") from None
+        if media.name in _MAYBE_JSON:
+            with contextlib.suppress(Error, ValueError, RecursionError):
+                return json.loads(to_text(self.body, media))
+        return self.body
 
 
 Value = Payload | list["Value"]
@@ -48,10 +56,9 @@ def encoded(value: Value) -> Payload:
     """JSON that came with no type gains one."""
     if isinstance(value, Payload) and value.content_type:
         return value
-    content = parsed(value)
-    return (
-        Payload.of(content) if isinstance(value, list) or isinstance(content, bytes) else Payload(value.body)
-    )
+    if isinstance(value, list):
+        return Payload.of(parsed(value))
+    return Payload(value.body, BYTES if isinstance(value.parsed(), bytes) else JSON)
 
 
 def as_input(value: Value) -> Payload:
@@ -61,9 +68,3 @@ def as_input(value: Value) -> Payload:
             if old in content:
                 return Payload.of({new: content[old]})
     return encoded(value)
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mms.engine.engine import Engine
+from mms.engine.manager import Manager
 from mms.engine.options import ModelConfig, Options
 
 
@@ -15,7 +15,7 @@ def new_engine():
     engines = []
 
     def new(**options):
-        engines.append(Engine(Options(**options)))
+        engines.append(Manager(Options(**options)))
         return engines[-1]
 
     yield new
@@ -30,7 +30,7 @@ def load(new_engine):
     def load(base_path, **options):
         engine = new_engine(**options)
         engine.load([ModelConfig("m", str(base_path))])
-        return engine.servable("m")
+        return engine.get("m")
 
     return load
 

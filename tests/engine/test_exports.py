@@ -15,7 +15,7 @@ from google.protobuf import text_format
 
 from mms.core.errors import Code
 from mms.core.signature import DEFAULT_SIGNATURE, TensorSpec
-from mms.engine.protos import saved_model_pb2
+from mms.protocols.tf_serving.protos import saved_model_pb2
 from mms.tensors.batching import BatchPolicy
 from tests.engine.embedded import failure, floats, publish
 
@@ -177,11 +177,13 @@ def test_ops_come_from_an_installed_package(load, models, tmp_path, monkeypatch)
 
 FORK_AND_IMPORT = """
 import os, sys, psutil, numpy as np
-from mms.engine import protos, tensor_proto
+from mms.protocols.tf_serving import protos
+from mms.protocols.tf_serving import tensor_proto
 assert not any("libtensorflow" in each.path for each in psutil.Process().memory_maps())
 
 import grpc
-from mms.engine.engine import Engine, preload
+from mms.engine.manager import Manager
+from mms.instance.runtimes.tensorflow import preload
 from mms.engine.grpc_server import serve_grpc
 from mms.engine.options import ModelConfig, Options
 preload()
@@ -189,7 +191,7 @@ assert psutil.Process().num_threads() == 1 and "tensorflow" not in sys.modules
 if os.fork():
     sys.exit(os.wait()[1] != 0)
 
-engine = Engine(Options())
+engine = Manager(Options())
 engine.load([ModelConfig("m", sys.argv[1])])
 server = serve_grpc(engine, [sys.argv[2]], 2)
 

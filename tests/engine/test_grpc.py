@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from mms.engine import protos
-from mms.engine.examples import CLASSIFY, REGRESS
 from mms.engine.grpc_server import serve_grpc
 from mms.engine.options import ModelConfig
-from mms.engine.tensor_proto import SUPPORTED, fill, numpy_type, to_array
+from mms.protocols.tf_serving import protos
+from mms.protocols.tf_serving.examples import CLASSIFY, REGRESS
+from mms.protocols.tf_serving.tensor_proto import SUPPORTED, fill, numpy_type, to_array
+from mms.tensors.model_set import ModelSet
 from tests.engine.embedded import failure
 from tests.support.system import free_ports, is_listening
 
@@ -180,7 +181,7 @@ def test_metadata_status_and_health(serve):
 
 
 def test_reload_replaces_the_model_list(serve, models, tmp_path):
-    client = serve("two", allow_reload=True)
+    client = serve("two")
     assert refusal(client.reload, other=tmp_path)[0] == StatusCode.NOT_FOUND
     assert client.predict({"name": "two"}, A_AND_B).outputs
     assert client.reload(other=models / "ints").status.error_code == 0
@@ -188,8 +189,11 @@ def test_reload_replaces_the_model_list(serve, models, tmp_path):
     assert refusal(client.predict, {"name": "two"}, A_AND_B)[0] == StatusCode.NOT_FOUND
 
 
-def test_reload_is_refused_by_default(serve):
-    assert refusal(serve().reload)[0] == StatusCode.PERMISSION_DENIED
+def test_reload_is_refused_where_the_server_manages_the_models():
+    (port,) = free_ports(1)
+    server = serve_grpc(ModelSet("a SavedModel"), [f"127.0.0.1:{port}"], 1)
+    assert refusal(Client(port).reload)[0] == StatusCode.PERMISSION_DENIED
+    server.stop(None)
 
 
 def test_taken_port_raises_and_frees_the_others(new_engine):

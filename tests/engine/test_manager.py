@@ -6,7 +6,7 @@ from google.protobuf import text_format
 
 from mms.core.errors import Code
 from mms.engine.options import All, Latest, ModelConfig, Specific, model_configs
-from mms.engine.protos import get_model_status_pb2, model_server_config_pb2
+from mms.protocols.tf_serving.protos import model_server_config_pb2
 from tests.engine.embedded import failure, floats, publish
 from tests.support.system import wait_for
 
@@ -14,8 +14,7 @@ pytest_plugins = ["tests.engine.embedded_fixtures"]
 
 
 def states(engine):
-    name = get_model_status_pb2.ModelVersionStatus.State.Name
-    return {each.version: name(each.state) for each in engine.status("m").model_version_status}
+    return {version: each.state.name for version, each in engine.status("m").items()}
 
 
 def increment(servable):
@@ -59,10 +58,10 @@ def test_bad_config_is_refused(entries, cause):
 def test_lookup_by_version_and_label(new_engine, models):
     engine = new_engine(allow_labels_for_unavailable=True)
     engine.load([ModelConfig("m", str(models / "versions"), All(), {"old": 1})])
-    assert [increment(engine.servable("m", *how)) for how in [(), (1,), (None, "old")]] == [2, 1, 1]
-    assert failure(engine.servable, "m", 3).message.endswith("Specific(m, 3)")
-    assert failure(engine.servable, "other").message.endswith("Latest(other)")
-    assert failure(engine.servable, "other", label="new").code is Code.INVALID_ARGUMENT
+    assert [increment(engine.get("m", *how)) for how in [(), (1,), (None, "old")]] == [2, 1, 1]
+    assert failure(engine.get, "m", 3).message.endswith("Specific(m, 3)")
+    assert failure(engine.get, "other").message.endswith("Latest(other)")
+    assert failure(engine.get, "other", label="new").code is Code.INVALID_ARGUMENT
     assert failure(engine.status, "m", 3).message == "Could not find version 3 of model m"
     assert failure(engine.status, "other").message == "Could not find any versions of model other"
 
@@ -73,21 +72,15 @@ def test_label_needs_an_available_version(new_engine, models):
     engine.load([ModelConfig("m", base)])
     engine.load([ModelConfig("m", base, labels={"a": 2})])
     assert failure(engine.load, [ModelConfig("m", base, All(), {"a": 1})]).code is Code.FAILED_PRECONDITION
-    assert engine.servable("m", label="a").version == 2
-
-
-def test_version_paths_replace_the_scan(new_engine, models):
-    engine = new_engine()
-    engine.load([ModelConfig("m", "/nowhere", version_paths={7: str(models / "versions/1")})])
-    assert increment(engine.servable("m", 7)) == 1
+    assert engine.get("m", label="a").version == 2
 
 
 def test_servable_outlives_its_unload(new_engine, models):
     engine = new_engine()
     engine.load([ModelConfig("m", str(models / "versions"))])
-    held = engine.servable("m")
+    held = engine.get("m")
     engine.load([])
-    assert failure(engine.servable, "m").code is Code.NOT_FOUND
+    assert failure(engine.get, "m").code is Code.NOT_FOUND
     assert (increment(held), states(engine)) == (2, {2: "UNLOADING"})
     del held
     assert states(engine) == {2: "END"}
@@ -99,9 +92,9 @@ def test_old_version_serves_until_a_replacement_loads(new_engine, models, tmp_pa
     engine.load([ModelConfig("m", str(tmp_path))])
     (tmp_path / "2").mkdir()
     wait_for(lambda: states(engine) == {2: "END", 1: "AVAILABLE"})
-    assert engine.status("m", 2).model_version_status[0].status.error_code == Code.NOT_FOUND
+    assert engine.status("m", 2)[2].code is Code.NOT_FOUND
     publish(models / "versions/2", tmp_path / "3")
-    wait_for(lambda: increment(engine.servable("m")) == 2)
+    wait_for(lambda: increment(engine.get("m")) == 2)
     wait_for(lambda: states(engine) == {3: "AVAILABLE", 2: "END", 1: "END"})
     shutil.rmtree(tmp_path / "2")
     (tmp_path / "3").rename(tmp_path / "withdrawn")

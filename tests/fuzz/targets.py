@@ -9,11 +9,11 @@ import numpy as np
 
 from mms.core import tfs_routes
 from mms.core.errors import Error
-from mms.core.signature import Signature, TensorSpec
+from mms.core.signature import Batch, Signature, TensorSpec
 from mms.engine import http_wire
 from mms.ipc import frames
 from mms.payloads import media, table
-from mms.payloads.call import Document, Instances, Target
+from mms.payloads.call import Document, Target
 from mms.tensors import json_parsing, json_predict
 from mms.tensors.json_encoding import encode_predictions
 
@@ -82,9 +82,9 @@ def payload(content_type):
         parameters, _, body = data.partition(b"\n")
         for model in MODELS:
             call = _or_none(table.decode, body, f"{content_type};{parameters.decode('latin-1')}", model)
-            if isinstance(call, Document) and call.converted:
+            if isinstance(call, Document) and call.body.decode("latin-1") not in body.decode("latin-1"):
                 json.loads(call.body, parse_int=float)
-            elif isinstance(call, Instances):
+            elif isinstance(call, Batch) and call.by_rows:
                 dtypes = {
                     name: "string" if each.dtype == object else each.dtype
                     for name, each in call.tensors.items()

@@ -15,4 +15,4 @@ json_values = st.recursive(
 @given(json_values)
 def test_handlers_get_pythons_own_reading_of_json(value):
     text = json.dumps(value)
-    assert repr(_parse_json(text.encode())) == repr(json.loads(text))
+    assert repr(_parse_json(text)) == repr(json.loads(text))

@@ -216,6 +216,7 @@ def test_every_library_in_the_template_is_a_clash():
         "new = [name for name in set(sys.modules) - before if getattr(sys.modules[name], '__file__', None)]\n"
         "print(*{name.partition('.')[0] for name in new} - sys.stdlib_module_names - {'mms'})"
     )
-    third_party = {name for name in loaded if not name.startswith("_sysconfigdata")}
+    # webencodings is plain Python, so a model's own copy can stand beside the server's.
+    third_party = {name for name in loaded if not name.startswith(("_sysconfigdata", "webencodings"))}
     assert "numpy" in third_party
     assert clashes({*third_party, "inference"}) == third_party

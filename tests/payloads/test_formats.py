@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mms.core.errors import BadRequest, Error
-from mms.core.signature import Signature, TensorSpec
-from mms.instance.runtimes import child_json
-from mms.payloads import encode_reply, table
+from mms.core.signature import Batch, Signature, TensorSpec
+from mms.instance.runtimes.tf_serving import json_tensors
+from mms.payloads import replies, table
 from mms.payloads.call import Document, Target
 from mms.payloads.forms import Part, parse_form
 from mms.payloads.media import CSV, NPY, URL_ENCODED, reply_type
@@ -63,11 +63,9 @@ def npy(array):
         ("[1,2,5]", VECTOR, [[1, 2, 5]]),
         ("1,2,3", ANY, [1, 2, 3]),
         ("1\r\n\r\n2", ANY, [1, 2]),
-        ("", ANY, []),
         ('{"x":1}{"x":2}', ANY, [1, 2]),
         ('[{"x":1},{"x":2}]', ANY, [1, 2]),
         ('["a] [b"]', TEXT, [["a] [b"]]),
-        ('{"a":{"inputs":1}}', ANY, [{"a": {"inputs": 1}}]),
         ('{"instances":[1]}\n{"instances":[2,3]}', ANY, [1, 2, 3]),
         ('{"instances":[{"x":"}{"}]}', TEXT, [{"x": "}{"}]),
         ('\ufeff{"instances":[1]}', ANY, [1]),
@@ -114,7 +112,9 @@ def test_csv_forms(body, inputs, expected):
         ('a\n"b', CSV, TEXT, "line 2.*quote"),
         ("x\nhello", CSV, TEXT, "header=present"),
         ("1,a", CSV, TWO, "header row"),
-        (b"a\ncaf\xe9", CSV, TEXT, "Line 2.*charset"),
+        (b"a\ncaf\xe9", CSV, TEXT, "line 2.*charset"),
+        ("", JSON, ANY, "No values in 'instances'"),
+        ('{"a":{"inputs":1}}', JSON, ANY, "does not have named input: a"),
         ("[1]\n[2,]", JSON, ANY, "line 2"),
         ("1,2\n3,4", JSON, ANY, "CSV"),
         ("007", JSON, ANY, "Invalid number"),
@@ -139,7 +139,7 @@ def test_parameters_settle_the_charset_and_the_header():
 
 def test_features_are_typed_by_column():
     call = decode("f,i,s\n1,2,a\n1.5,3,4", CSV, {}, "regress")
-    assert call.body == b'{"examples":[{"f":1.0,"i":2,"s":"a"},{"f":1.5,"i":3,"s":"4"}]}'
+    assert call.body.replace(b" ", b"") == b'{"examples":[{"f":1.0,"i":2,"s":"a"},{"f":1.5,"i":3,"s":"4"}]}'
 
 
 def test_form_fields_keep_their_bytes():
@@ -181,27 +181,34 @@ def test_accept(accept, expected):
     assert reply_type(accept) == expected
 
 
-def test_replies():
+def test_replies_from_tensors():
+    outputs = Batch(
+        {"b": np.array([b"x,y"], object), "a": np.array([[1.1, np.nan]], "float32")}, by_rows=True
+    )
+    assert replies.encode(outputs, CSV).body == b'1.1,NaN,"x,y"\n'
+    assert np.load(io.BytesIO(replies.encode(outputs, NPY).body))["b"].tolist() == ["x,y"]
+
+
+def test_replies_that_exist_only_as_json():
     reply = b'{\n "predictions": [{"b": "x,y", "a": [1.10, NaN]}\n]}'
-    assert encode_reply(reply, "").body == reply.replace(b"\n", b"")
-    assert encode_reply(reply, CSV).body == b'1.10,NaN,"x,y"\n'
-    assert np.load(io.BytesIO(encode_reply(reply, NPY).body))["b"].tolist() == ["x,y"]
+    assert replies.convert(reply, JSON).body == reply.replace(b"\n", b"")
+    assert replies.convert(reply, CSV).body == b'1.10,NaN,"x,y"\n'
 
 
 def test_tensors_reach_a_child_as_json():
     signature = Signature("s", TEXT, BYTE)
-    request = child_json.write_request(signature, {"x": np.array([b"\xff"], object)})
+    request = json_tensors.write_request("s", {"x": np.array([b"\xff"], object)})
     assert json.loads(request) == {"signature_name": "s", "inputs": {"x": [{"b64": "/w=="}]}}
-    assert child_json.read_reply(signature, b'{"outputs": [7]}')["x"].tobytes() == b"\7"
+    assert json_tensors.read_reply(signature, b'{"outputs": [7]}')["x"].tobytes() == b"\7"
 
 
 def test_text_formats_and_the_child_runtime_need_no_numpy_or_protobuf():
     code = (
         "import sys; sys.modules.update(numpy=None, google=None, grpc=None);"
-        "import mms.instance.runtimes.child, mms.instance.conventions.plain;"
+        "import mms.instance.runtimes.tf_serving, mms.protocols.invoke, json;"
         "from mms.payloads import call, table; from mms.core.signature import Signature, TensorSpec;"
         "target = call.Target('predict', lambda: Signature('', {'x': TensorSpec('float32', None)}, {}));"
         "calls = [table.decode(b'1\\n2', kind, target) for kind in ('text/csv', 'application/jsonlines')];"
-        "assert calls == [call.Document(b'{\"instances\":[1,2]}')] * 2"
+        "assert [json.loads(each.body) for each in calls] == [{'instances': [1, 2]}] * 2"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

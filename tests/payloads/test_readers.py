@@ -1,15 +1,18 @@
 """The quick and the general readers of CSV and JSON lines."""
 
+import contextlib
 import random
 import tracemalloc
+from itertools import starmap
 
 import numpy as np
 import pytest
 
 from mms.core.errors import Error
-from mms.core.signature import TensorSpec
-from mms.payloads import csv_numbers, csv_text, json_blocks, json_lines, json_text, table, text
-from mms.payloads.call import Document, Instances, Target
+from mms.core.signature import Batch, TensorSpec
+from mms.payloads import csv_numbers, csv_text, json_lines, json_text, table, text
+from mms.payloads import instances as blocks
+from mms.payloads.call import Document, Target
 from mms.payloads.media import CSV, JSON_LINES
 from mms.tensors.json_parsing import parse
 from mms.tensors.json_predict import decode_inputs
@@ -34,15 +37,28 @@ def test_the_quick_readers_agree_with_the_general_ones(monkeypatch, block_size):
     rng = random.Random(block_size)
     cases = [random_case(rng) for _ in range(2000)]
     with monkeypatch.context() as patch:
-        for reader in (csv_numbers, json_lines, json_blocks):
+        for reader in (csv_numbers, json_lines):
             patch.setattr(reader, "read", lambda *_: None)
         patch.setattr(json_lines, "read_list", lambda *_: None)
         expected = [outcome(*case) for case in cases]
     monkeypatch.setattr(text, "BLOCK_SIZE", block_size)
     monkeypatch.setattr(json_text, "_QUICK_FROM_LENGTH", 0)
-    monkeypatch.setattr(json_blocks, "_PACKED_FROM_BYTES", block_size)
     for case, wanted in zip(cases, expected, strict=True):
         assert outcome(*case) == wanted, case
+
+
+def test_the_size_of_blocks_changes_no_tensor_and_no_status(monkeypatch):
+    """Of several faults in one body, another may be the one that is named."""
+
+    def outcomes():
+        return [each[0] if type(each) is tuple else each for each in starmap(outcome, cases)]
+
+    rng = random.Random(1)
+    cases = [random_case(rng) for _ in range(1000)]
+    expected = outcomes()
+    monkeypatch.setattr(json_text, "BLOCK_SIZE", 4)
+    monkeypatch.setattr(blocks, "BLOCK_VALUES", 2)
+    assert outcomes() == expected
 
 
 @pytest.mark.parametrize(
@@ -64,7 +80,7 @@ def test_the_quick_readers_agree_with_the_general_ones(monkeypatch, block_size):
 def test_common_files_need_no_general_reader(monkeypatch, body, content_type, inputs, expected):
     monkeypatch.setattr(json_text, "_QUICK_FROM_LENGTH", 0)
     for module in (csv_text, json_text):
-        monkeypatch.delattr(module, "from_instances")
+        monkeypatch.delattr(module, "from_blocks")
     np.testing.assert_equal(instances(body, content_type, inputs), expected)
 
 
@@ -82,13 +98,38 @@ def test_common_files_need_no_general_reader(monkeypatch, body, content_type, in
     ],
 )
 def test_memory_is_bounded_by_the_body(monkeypatch, header, line, content_type, inputs):
-    monkeypatch.setattr(text, "BLOCK_SIZE", 512)  # so that a small body has many blocks
+    use_small_blocks(monkeypatch)
     decode(header + line * 200, content_type, inputs)
     body = (header + line * (20_000 // len(line))).encode()
+    with traced_memory() as peak:
+        assert isinstance(decode(body, content_type, inputs), Batch)
+        assert peak() < 20 * len(body)
+
+
+@pytest.mark.parametrize(
+    ("last", "content_type"), [("x", CSV), ("1,2", CSV), ('"x"', JSON_LINES), ("[1]", JSON_LINES)]
+)
+def test_memory_is_bounded_when_the_last_row_is_bad(monkeypatch, last, content_type):
+    use_small_blocks(monkeypatch)
+    decode("1\n" * 200, content_type, ANY)
+    body = ("1\n" * 10_000 + last).encode()
+    with traced_memory() as peak:
+        with pytest.raises(Error):
+            decode(body, content_type, ANY)
+        assert peak() < 20 * len(body)
+
+
+def use_small_blocks(monkeypatch):
+    """A small body then has many blocks."""
+    monkeypatch.setattr(text, "BLOCK_SIZE", 512)
+    monkeypatch.setattr(json_text, "BLOCK_SIZE", 512)
+    monkeypatch.setattr(blocks, "BLOCK_VALUES", 256)
+
+
+@contextlib.contextmanager
+def traced_memory():
     tracemalloc.start()
     try:
-        assert isinstance(decode(body, content_type, inputs), Instances)
-        _, peak = tracemalloc.get_traced_memory()
+        yield lambda: tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 20 * len(body)

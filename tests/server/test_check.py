@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from mms.core.samples import sample_request
+from mms.core.signature import Signature, TensorSpec
 from tests.support.system import MMS
 
 
@@ -50,22 +51,17 @@ def test_a_packaging_mistake_fails_with_the_remedy(tmp_path):
     assert "load_model('net.keras').export(" in output
 
 
-def metadata(name, dtype, shape):
-    tensor = {"dtype": dtype, "tensor_shape": {"dim": [{"size": str(size)} for size in shape]}}
-    signature = {"inputs": {"x": tensor}, "outputs": {"y": tensor}}
-    return {"metadata": {"signature_def": {"signature_def": {name: signature, "__saved_model_init_op": {}}}}}
-
-
 @pytest.mark.parametrize(
     ("name", "dtype", "shape", "body"),
     [
-        ("serving_default", "DT_INT64", [-1, 2], {"instances": [[0, 0]]}),
-        ("serving_default", "DT_BOOL", [2, 1], {"inputs": [[True], [True]]}),
-        ("other", "DT_STRING", [], {"signature_name": "other", "inputs": "text"}),
-        ("serving_default", "DT_COMPLEX64", [-1], None),
-        ("serving_default", "DT_FLOAT", [-1, 10**5, 10**5], None),
+        ("serving_default", "int64", [-1, 2], {"instances": [[0, 0]]}),
+        ("serving_default", "bool", [2, 1], {"inputs": [[True], [True]]}),
+        ("other", "string", [], {"signature_name": "other", "inputs": "text"}),
+        ("serving_default", "complex64", [-1], None),
+        ("serving_default", "float32", [-1, 10**5, 10**5], None),
     ],
 )
 def test_samples_follow_the_signature(name, dtype, shape, body):
-    sample = sample_request(metadata(name, dtype, shape))
+    spec = TensorSpec(dtype, tuple(shape))
+    sample = sample_request(Signature(name, {"x": spec}, {"y": spec}))
     assert (sample and json.loads(sample.body)) == body

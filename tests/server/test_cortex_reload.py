@@ -10,12 +10,13 @@ import pytest
 
 from mms.core.errors import NotFound, Unavailable
 from mms.instance.conventions.cortex.models import ModelStore
+from mms.loading.detection.cortex_options import Models
 from tests.support.packing import write_files
 from tests.support.system import free_ports
 
 
 def described(url, memory=None, disk=None):
-    return {"paths": {}, "dir": str(url), "default": None, "cache_size": memory, "disk_cache_size": disk}
+    return Models(dir=str(url), cache_size=memory, disk_cache_size=disk)
 
 
 def settle(store):
@@ -98,12 +99,13 @@ def test_both_tiers_make_room_first_and_outlast_the_source(bucket, tmp_path, mon
 
 
 def test_a_poller_that_dies_ends_the_process(tmp_path):
-    models = described(write_files(tmp_path, {"a/w": "1"})) | {"poll_s": 0.01}
+    models = Models(dir=str(write_files(tmp_path, {"a/w": "1"})), poll_s=0.01)
     script = f"""
 import time
 from mms.instance.conventions.cortex import models
 from mms.instance.conventions.cortex import environment
 environment.watch_threads()
+from mms.loading.detection.cortex_options import Models
 store = models.ModelStore({models}, None, None)
 store.refresh = None
 store.follow()

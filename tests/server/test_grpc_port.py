@@ -17,7 +17,7 @@ from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from mms.engine import protos, tensor_proto
+from mms.protocols.tf_serving import protos, tensor_proto
 from tests.server.test_onnx import doubler
 from tests.support.faults import traffic, wait_for_more
 from tests.support.packing import write_files

@@ -11,7 +11,7 @@ import psutil
 import pytest
 import requests
 
-from mms.engine import protos, tensor_proto
+from mms.protocols.tf_serving import protos, tensor_proto
 from tests.support.server import error_of
 from tests.support.system import is_listening
 

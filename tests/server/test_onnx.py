@@ -12,8 +12,7 @@ import pytest
 from onnx import parser
 
 from mms.core.errors import DeadlineExceeded, StatusError
-from mms.instance.runtimes.onnx_graph import Graph
-from mms.instance.runtimes.watchdog import Watchdog
+from mms.instance.runtimes.onnx import Graph
 from tests.support.server import error_of
 from tests.support.system import MMS
 
@@ -146,12 +145,12 @@ def test_a_deadline_stops_a_running_graph(tmp_path):
             c = Cos(a)
         }>
     }"""
-    graph = Graph(onnxruntime.InferenceSession(save(tmp_path / "loop.onnx", text)), None, Watchdog())
+    graph = Graph(onnxruntime.InferenceSession(save(tmp_path / "loop.onnx", text)))
     for _ in range(2):
         with pytest.raises(StatusError) as caught:
-            graph.run("serving_default", {"turns": np.array(10**8)}, time.monotonic() + 0.05)
+            graph.run("serving_default", {"turns": np.array(10**8)}, time.monotonic() + 0.05, ["y"])
         assert caught.value.status == DeadlineExceeded.status
-        assert graph.run("serving_default", {"turns": np.array(1)}, time.monotonic() + 60) == {"y": 1}
+        assert graph.run("serving_default", {"turns": np.array(1)}, time.monotonic() + 60, ["y"]) == {"y": 1}
 
 
 def test_check_tries_a_prediction(tmp_path):

@@ -11,9 +11,9 @@ import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
+from mms.catalog import PROTOCOLS
 from mms.core import tfs_routes
 from mms.frontend.app import ROUTE_MODULES
-from mms.frontend.inference import ROUTES
 from mms.frontend.openapi.document import describe
 from mms.settings.model import MODEL_SETTINGS
 from mms.settings.server import Settings
@@ -69,8 +69,9 @@ def test_it_has_exactly_the_real_routes(store):
         for method in route.methods
         if not method.internal
     }
-    real |= {(method, route.path) for route in ROUTES for method in route.methods}
-    assert [route.path for route in ROUTES if not route.methods] == ["/v1/{rest:path}"]
+    routes = [route for protocol in PROTOCOLS.values() for route in protocol.routes]
+    real |= {(method, route.path) for route in routes for method in route.methods}
+    assert [route.path for route in routes if not route.methods] == ["/v1/{rest:path}"]
     assert {each for each in operations(describe(settings)) if not each[1].startswith("/v1/")} == real
 
 

@@ -1,5 +1,6 @@
 """Each caller gets the reply to its own request, whatever a handler's forks do."""
 
+import contextlib
 import http.client
 
 import psutil
@@ -33,11 +34,11 @@ STRAY_REPLY = """
     def handle(data, context):
         if data and data[0]["body"] == b"stray":
             frame = sys._getframe()
-            while "job" not in frame.f_locals:
+            while "item" not in frame.f_locals:
                 frame = frame.f_back
-            job = frame.f_locals["job"]
-            head = {"request_number": job.request_number, "reply": ("text/plain", 200, None)}
-            job.channel.send(head, b"stray")
+            item = frame.f_locals["item"]
+            head = {"request_number": item.request_number, "reply": ("text/plain", 200, None)}
+            item.channel.send(head, b"stray")
         return data and [bytes(data[0]["body"])]
 """
 
@@ -56,6 +57,13 @@ def ask(server):
     connection.close()
 
 
+def has_ended(child, may_hang):
+    """A fork in native code hangs if another thread was waiting for the interpreter's lock at that moment."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return not is_alive(child) or (may_hang and child.status() == psutil.STATUS_SLEEPING)
+    return True
+
+
 @pytest.mark.parametrize("convention", ["evaluating", "obedient"])
 def test_a_fork_never_replies(server, ask, convention, request):
     server.load("m", request.getfixturevalue(convention))
@@ -63,7 +71,7 @@ def test_a_fork_never_replies(server, ask, convention, request):
         status, pid = ask(code)
         assert status == 200, name
         child = psutil.Process(int(pid))
-        wait_for(lambda child=child: not is_alive(child), f"the end of {name}")
+        wait_for(lambda child=child, code=code: has_ended(child, "ctypes" in code), f"the end of {name}")
         assert [ask(str(number)) for number in range(3)] == [(200, "0"), (200, "1"), (200, "2")], name
 
 

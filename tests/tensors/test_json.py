@@ -17,8 +17,8 @@ DTYPES = ["float32", "float64", "uint8", "int32", "int64", "uint32", "uint64", "
 
 def echo(body, dtype="float32", names="x", exact=True):
     specs = dict.fromkeys(names.split(), TensorSpec(dtype, None))
-    model = {"serving_default": Signature("serving_default", specs, specs)}, lambda _, inputs, __: inputs
-    return json_predict.serve_predict(body, lambda: model, None, exact)
+    request, _, inputs = json_predict.decode_body(body, lambda name: Signature(name, specs, specs))
+    return encode_predictions(inputs, "instances" in request, exact)
 
 
 def outcome(function, *arguments):
@@ -92,11 +92,11 @@ def test_an_unsupported_columnar_dtype_is_501():
 
 
 def test_syntax_is_checked_before_the_model_and_tensors_after():
-    def missing():
+    def missing(_):
         raise NotFound("no model")
 
     bodies = [b"{", b'{"signature_name":1}', b"{}"]
-    assert [outcome(json_predict.serve_predict, b, missing, None, True)[0] for b in bodies] == [400, 400, 404]
+    assert [outcome(json_predict.decode_body, b, missing)[0] for b in bodies] == [400, 400, 404]
 
 
 def test_brackets_in_strings_and_after_the_value_are_not_nesting():

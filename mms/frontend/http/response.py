@@ -20,7 +20,7 @@ _NAME = re.compile(TOKEN)
 _CONTROL = re.compile(r"[^\t\x20-\x7e\x80-\xff]")
 _OURS = frozenset(
     {"connection", "content-length", "content-type", "date", "keep-alive", "te", "trailer"}
-    | {"transfer-encoding", "upgrade", request_ids.HEADER}
+    | {"proxy-connection", "transfer-encoding", "upgrade", request_ids.HEADER}
 )
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n" for each in HTTPStatus if each >= 200}
 

@@ -7,7 +7,7 @@ from typing import Any
 import falcon
 import orjson
 
-from mms.core.errors import BadRequest, Error, NotFound, Unavailable
+from mms.core.errors import BadRequest, NotFound, Unavailable, from_wire
 from mms.core.units import MIB
 from mms.frontend.fields import read_fields, take
 from mms.frontend.route_context import App, RouteContext, send_json
@@ -99,7 +99,7 @@ class _Routes:
         except OSError as error:
             raise Unavailable(f"The job runner did not answer: {error}") from None
         if "error" in head:
-            raise Error(head["error"], head["status"])
+            raise from_wire(head)
         resp.content_type, resp.data = JSON, body
 
 

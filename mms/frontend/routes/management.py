@@ -75,7 +75,7 @@ class Routes:
         if version == "all":
             send_json(resp, [descriptions.describe(each, name, [each]) for each in loads])
         else:
-            model, _ = self._client.resolve(name, version, advance=False)
+            model = self._client.resolve(name, version)
             send_json(resp, descriptions.describe(model, name, [model] if version else loads))
 
     def on_put(

@@ -1,7 +1,5 @@
 """The status page: its files, which hold no data, and the two routes that only it calls."""
 
-import contextlib
-import http.client
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +9,10 @@ import orjson
 import mms
 from mms.core.errors import NotFound, Unavailable
 from mms.core.logs import redact
-from mms.core.samples import sample_request, signatures_of
-from mms.core.tfs_routes import Route
+from mms.core.samples import sample_request
+from mms.core.signature import Signature, from_builtins
 from mms.frontend import descriptions
 from mms.frontend.route_context import App, RouteContext, send_json
-from mms.ipc.messages import Request
 from mms.ipc.state import ModelRecord
 from mms.settings.model import ModelSettings
 
@@ -32,7 +29,6 @@ _HEADERS = {
 }
 _DEFAULTS = vars(ModelSettings())
 _ALWAYS_SHOWN = ("timeout", "batch_size", "job_queue_size", "device")
-_METADATA_TIMEOUT_S = 10
 _MAX_SAMPLE = 1_000_000  # a longer text stalls a browser; an image for ResNet fits
 
 
@@ -78,30 +74,8 @@ class _Routes:
             raise NotFound(f"Model {key:.300} is not loaded yet.")
         if not model.ready:
             raise Unavailable(f"Model {key} has no instance to ask.")
-        names = [] if model.runtime == "none" else model.servables
-        send_json(resp, {"models": [_interface(name, self._metadata(model, name)) for name in names]})
-
-    def _metadata(self, model: ModelRecord, name: str) -> Any:
-        route = Route(name, verb="metadata")
-        # Asking the runtime on its own port is not traffic, so an idle model stays idle. ONNX has no port.
-        if port := model.ready[0].rest_port:
-            return orjson.loads(_fetch(port, route))
-        request = Request(b"", method=route.method, tfs_path=route.path)
-        body = self._client.invoke(model.name, request, model.version).body
-        return orjson.loads(body if isinstance(body, bytes) else b"".join(body))
-
-
-def _fetch(port: int, route: Route) -> bytes:
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, _METADATA_TIMEOUT_S)) as connection:
-        try:
-            connection.request(route.method, route.path)
-            reply = connection.getresponse()
-            if reply.status == 200:
-                return reply.read()
-            cause = f"status {reply.status}"
-        except (OSError, http.client.HTTPException) as error:
-            cause = str(error)
-    raise Unavailable(f"Model {route.name} did not give its signatures: {cause}")
+        found = self._client.ask("signatures", key=key)["models"]
+        send_json(resp, {"models": [_interface(name, from_builtins(each)) for name, each in found.items()]})
 
 
 def _in_brief(model: ModelRecord) -> dict[str, Any]:
@@ -127,13 +101,13 @@ def _in_full(model: ModelRecord) -> dict[str, Any]:
     return descriptions.describe(model, model.name, [model]) | {"key": model.key, "settings": settings}
 
 
-def _interface(name: str, metadata: Any) -> dict[str, Any]:
-    sample = sample_request(metadata)
+def _interface(name: str, signatures: list[Signature]) -> dict[str, Any]:
+    sample = sample_request(signatures[0]) if signatures else None
     ports = [
-        {"signature": signature, "role": role, "name": key, "type": str(port)}
-        for signature, interface in signatures_of(metadata).items()
-        for role, side in (("input", interface.inputs), ("output", interface.outputs))
-        for key, port in side.items()
+        {"signature": each.name, "role": role, "name": key, "type": str(spec)}
+        for each in signatures
+        for role, side in (("input", each.inputs), ("output", each.outputs))
+        for key, spec in side.items()
     ]
     body = sample.body if sample and len(sample.body) <= _MAX_SAMPLE else None
     return {"name": name, "ports": ports, "sample": body}

@@ -5,6 +5,7 @@ from typing import Any
 import falcon
 import orjson
 
+from mms.catalog import FEEDBACK
 from mms.core.errors import BadRequest, NotFound
 from mms.core.names import check_name
 from mms.core.units import MIB
@@ -15,7 +16,6 @@ from mms.frontend.routes.management import Routes, in_our_words
 from mms.ipc.messages import JSON, Request
 from mms.ipc.state import ModelRecord
 from mms.settings import parsers
-from mms.workflows.definition import FEEDBACK
 
 
 class _Routes(Routes):
@@ -61,13 +61,11 @@ class _Routes(Routes):
         """With no fields, it only reports what has been learned."""
         body = orjson.dumps(read_fields(req, int(self._settings.max_body_mb * MIB)))
         self._client.ensure(check_name(name))
-        model, _ = self._client.resolve(name, version, advance=False)
+        model = self._client.resolve(name, version)
         if not model.is_workflow:
             raise BadRequest("Only an ensemble takes feedback.")
-        request = Request(body, {"content-type": JSON}, method=FEEDBACK)
-        reply = self._client.invoke(name, request, model.version).body
-        assert isinstance(reply, bytes)
-        resp.content_type, resp.data = JSON, reply
+        request = Request(body, {"content-type": JSON}, operation=FEEDBACK)
+        resp.content_type, resp.data = JSON, self._client.invoke(name, request, model.version).read()
 
     on_get_feedback = on_post_feedback
 

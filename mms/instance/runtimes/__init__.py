@@ -1,19 +1,30 @@
-"""A runtime runs tensors. Each is a module with `start(spec)`, and `preload()` if it has a template."""
+"""A runtime runs tensors. Each is a module here, and a row of `mms.catalog.RUNTIMES`."""
 
 import importlib
 
+from mms.catalog import Trait
+from mms.core.errors import StatusError
+from mms.instance.runtimes.batch_limits import batch_policy
 from mms.ipc.plan import InstanceSpec
-from mms.tensors.runtime import Runtime
-
-RUNTIMES = {
-    "tensorflow": "mms.instance.runtimes.embedded",
-    "tf-serving": "mms.instance.runtimes.child",
-    "onnx": "mms.instance.runtimes.onnx",
-    "none": "mms.instance.runtimes.none",
-}
+from mms.tensors.model_set import ModelSet, Servable
 
 
-def open_runtime(spec: InstanceSpec) -> Runtime:
-    """Call on the main thread. Returns once every version can serve, on the instance's ports too."""
-    runtime: Runtime = importlib.import_module(RUNTIMES[spec.plan.runtime]).start(spec)
-    return runtime
+def load_versions(spec: InstanceSpec, models: ModelSet) -> None:
+    """Fill `models` with every version of the plan. Call it on the main thread. Raises Error."""
+    plan = spec.plan
+    if Trait.TENSORS not in plan.traits:
+        return
+    module = importlib.import_module(plan.runtime.module)
+    if Trait.CHILD_SERVER in plan.traits:
+        module.start(spec, models)
+        return
+    policy = batch_policy(plan.settings)
+    for name, paths in plan.servables.items():
+        for version, path in sorted(paths.items(), reverse=True):
+            try:
+                runtime = module.load(path, spec)
+            except StatusError as error:
+                raise error.reworded(f"Cannot load version {version} of {name}: {error}") from None
+            if policy and not runtime.can_batch:
+                print("batch_size has no effect, because an input's first dimension is fixed")
+            models.add(Servable(name, version, runtime, policy))

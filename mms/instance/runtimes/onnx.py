@@ -1,35 +1,85 @@
-"""ONNX Runtime, inside the instance.
-
-A model may pin its own ONNX Runtime or NumPy, so neither is imported before the model's path is in place.
-"""
+"""ONNX files, on ONNX Runtime."""
 
 import contextlib
-import importlib
+import functools
 import os
+import re
+import time
+from collections.abc import Sequence
 from typing import Any
 
-from mms import payloads
-from mms.core.errors import Code, Error, StatusError
+import numpy as np
+
+from mms.core.errors import Code, Error, InvalidArgument, StatusError
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensor, Tensors, TensorSpec
 from mms.instance import gpu
+from mms.instance.runtimes.watchdog import Watchdog
 from mms.ipc.plan import InstanceSpec
 from mms.system import processes
-from mms.tensors.runtime import Runtime
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _NO_MEMORY = ("Failed to allocate memory", "bad_alloc", "out of memory")
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = {f"tensor({name})": name for name in ("bool", "string", *_INTEGERS)} | {
+    "tensor(float)": "float32",
+    "tensor(double)": "float64",
+    "tensor(float16)": "float32",  # converted here, because TF Serving's JSON has no half floats
+}
+_ZIP_MAP = re.compile(r"seq\(map\(\w+,tensor\(float\)\)\)")  # a scikit-learn classifier's probabilities
+_ONLY_FATAL = 4
 
 
 def preload() -> None:
-    payloads.preload()
-    importlib.import_module("mms.instance.runtimes.onnx_models")
-    with contextlib.suppress(Error):  # each load then fails with the message
+    with contextlib.suppress(Error):  # Each load then fails with the message.
         library()
 
 
-def start(spec: InstanceSpec) -> Runtime:
-    from mms.instance.runtimes.onnx_models import OnnxModels
+def load(path: str, spec: InstanceSpec) -> "Graph":
+    return Graph(open_session(path, spec))
 
-    return OnnxModels(spec)
+
+class Graph:
+    """One session, as a signature of plain tensors."""
+
+    def __init__(self, session: Any) -> None:
+        self._session, self._watchdog = session, Watchdog()
+        self._new_options = library().RunOptions
+        inputs, unfit_inputs = _specs(session.get_inputs(), zip_maps=False)
+        outputs, unfit_outputs = _specs(session.get_outputs(), zip_maps=True)
+        if unfit_inputs or not outputs:
+            raise Error(
+                f"only tensors can be served, but {unfit_inputs or unfit_outputs}; use a Python handler"
+            )
+        if unfit_outputs:
+            print(f"Replies leave out what is not a tensor: {unfit_outputs}")
+        self.signatures = {DEFAULT_SIGNATURE: Signature(DEFAULT_SIGNATURE, inputs, outputs)}
+        self._halves = {each.name for each in session.get_inputs() if each.type == "tensor(float16)"}
+        # A graph with a fixed first dimension would refuse every merged batch.
+        self.can_batch = all(spec.shape is None or spec.shape[0] == -1 for spec in inputs.values())
+
+    def run(self, signature: str, inputs: Tensors, deadline: float | None, outputs: Sequence[str]) -> Tensors:
+        if deadline is not None and deadline <= time.monotonic():
+            raise _late()
+        feeds = {name: self._feed(name, tensor) for name, tensor in inputs.items()}
+        options = self._new_options()
+        options.log_severity_level = _ONLY_FATAL  # the caller is told of a failure
+        try:
+            # It stops between nodes. The supervisor deals with one node that overruns.
+            with self._watchdog.watch(deadline, functools.partial(setattr, options, "terminate", True)):
+                values = self._session.run(list(outputs), feeds, options)
+        except Exception as error:  # its exceptions share no base class
+            raise _late() if options.terminate else _explain(error) from None
+        return dict(zip(outputs, map(_to_tensor, values), strict=True))
+
+    def _feed(self, name: str, tensor: Tensor) -> Tensor:
+        if name in self._halves:
+            return tensor.astype(np.float16)
+        if not tensor.dtype.hasobject:
+            return tensor
+        try:  # given bytes, it would take their repr
+            return np.array([each.decode() for each in tensor.flat], object).reshape(tensor.shape)
+        except UnicodeDecodeError:
+            raise InvalidArgument(f"Input {name} is not UTF-8, as ONNX strings must be") from None
 
 
 def library() -> Any:
@@ -63,8 +113,8 @@ def open_session(path: str | os.PathLike[str], spec: InstanceSpec) -> Any:
             _beside_its_data(os.fspath(path)), options, providers, enable_fallback=not device.required
         )
     except Exception as error:  # its exceptions share no base class
-        code = Code.RESOURCE_EXHAUSTED if is_out_of_memory(error) else Code.INTERNAL
-        raise StatusError(code, f"ONNX Runtime cannot load {os.path.basename(path)}: {error}") from None
+        cause = f"ONNX Runtime cannot load {os.path.basename(path)}: {error}"
+        raise gpu.shortage(cause, device) if _is_out_of_memory(error) else Error(cause) from None
     if _CUDA not in session.get_providers():
         gpu.fall_back_to_cpu(
             device, "ONNX Runtime's CUDA provider did not start; check that CUDA and cuDNN are installed"
@@ -73,7 +123,7 @@ def open_session(path: str | os.PathLike[str], spec: InstanceSpec) -> Any:
     return session
 
 
-def is_out_of_memory(error: Exception) -> bool:
+def _is_out_of_memory(error: Exception) -> bool:
     return gpu.is_out_of_memory(error) or any(sign in str(error) for sign in _NO_MEMORY)
 
 
@@ -81,3 +131,41 @@ def _beside_its_data(path: str) -> str:
     """External data is beside a link in a Hugging Face cache, but beside its target if the link is alone."""
     alone = os.path.islink(path) and len(os.listdir(os.path.dirname(path) or ".")) == 1
     return os.path.realpath(path) if alone else path
+
+
+def _specs(ports: list[Any], *, zip_maps: bool) -> tuple[dict[str, TensorSpec], str]:
+    """Those that can be served, and a description of the others."""
+    specs, unfit = {}, []
+    for port in sorted(ports, key=lambda port: port.name):
+        if port.type in _DTYPES:
+            shape = tuple(size if isinstance(size, int) else -1 for size in port.shape)
+            specs[port.name] = TensorSpec(_DTYPES[port.type], shape or None)  # no rank reads as a scalar
+        elif zip_maps and _ZIP_MAP.fullmatch(port.type):
+            specs[port.name] = TensorSpec("float32", (-1, -1))
+        else:
+            unfit.append(f"{port.name} is a {port.type}")
+    return specs, ", ".join(unfit)
+
+
+def _to_tensor(value: Any) -> Tensor:
+    if isinstance(value, list):
+        return np.array([[row[label] for label in sorted(row)] for row in value], np.float32)
+    if value.dtype.hasobject:
+        return np.array([each.encode() for each in value.flat], object).reshape(value.shape)
+    # By name, because its int64 is NumPy's longlong, whose scalars orjson refuses.
+    tensor: Tensor = value.astype("float32") if value.dtype == np.float16 else value.view(value.dtype.name)
+    return tensor
+
+
+def _late() -> StatusError:
+    return StatusError(Code.DEADLINE_EXCEEDED, "Timed out waiting for the graph to run")
+
+
+def _explain(error: Exception) -> StatusError:
+    text = " ".join(str(error).split())
+    if _is_out_of_memory(error):
+        return StatusError(Code.RESOURCE_EXHAUSTED, text)
+    # A node that gets shapes which do not fit reports a general failure, so only the device's are ours.
+    if re.search(r"EP_FAIL|NOT_IMPLEMENTED|(CUDA|CUDNN|CUBLAS) (failure|error)", text):
+        return StatusError(Code.INTERNAL, text)
+    return InvalidArgument(text)

@@ -1,33 +1,31 @@
-"""The kinds of model. Each looks at files only, runs none of them, and raises Error if they are wrong."""
+"""Tells what a folder holds. Each module looks at files, runs none, and raises Error if they are wrong."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Iterator
+from importlib import import_module
 
+from mms.catalog import CONVENTIONS, RUNTIMES
 from mms.loading.detected import Candidate, DetectedModel
-from mms.loading.detection import cortex, handle, onnx, saved_model, workflow
 from mms.loading.tree import numbered_folders
-
-# The first that answers wins, so those that a file or setting names outright come first.
-KINDS: tuple[Callable[[Candidate], DetectedModel | None], ...] = (
-    workflow.detect,
-    handle.detect,
-    cortex.detect,
-    saved_model.detect,
-    onnx.detect,
-    handle.detect_plain,
-)  # fmt: skip
 
 
 def detect(candidate: Candidate) -> DetectedModel | None:
-    if detected := _first(candidate):
+    if detected := next(filter(None, _readings(candidate)), None):
         return detected
-    # Code in numbered folders: one process cannot hold two versions of it, so the highest is served.
+    # One process cannot hold two versions of code, so of code in numbered folders the highest is served.
     if versions := numbered_folders(candidate.root):
         folder = candidate.root / versions[0]
-        if detected := _first(dataclasses.replace(candidate, folder=folder, root=folder)):
+        inside = dataclasses.replace(candidate, folder=folder, root=folder)
+        if detected := next(filter(None, _readings(inside)), None):
             return dataclasses.replace(detected, version=str(int(versions[0])))
     return None
 
 
-def _first(candidate: Candidate) -> DetectedModel | None:
-    return next(filter(None, (kind(candidate) for kind in KINDS)), None)
+def _readings(candidate: Candidate) -> Iterator[DetectedModel | None]:
+    """What a file or a setting names outright comes first, then model files, and then any other code."""
+    conventions = [import_module(row.detection) for row in CONVENTIONS.values() if row.detection]
+    yield from (each.detect(candidate) for each in conventions)
+    yield from (
+        import_module(row.detection).detect(candidate, row) for row in RUNTIMES.values() if row.detection
+    )
+    yield from (each.detect_last(candidate) for each in conventions if hasattr(each, "detect_last"))

@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 import yaml
 
 from mms import sources
+from mms.catalog import CORTEX, TENSORFLOW
 from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden
 from mms.core.names import NAME
 from mms.loading import layout
 from mms.loading.detected import Candidate, DetectedModel
+from mms.loading.detection.cortex_options import CortexOptions, Models
 from mms.loading.detection.cortex_proto import compile_proto
 from mms.loading.tree import list_folder
 from mms.settings.parsers import Parser, choice, integer, text
@@ -152,21 +154,23 @@ def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
     ignored = [each for each in _IGNORED_FIELDS if each in predictor.values]
     ignored += [each for each in _IGNORED_FILES if (root / each).is_file()]
     models = _models(predictor, kind, name, candidate)
+    locations = models.locations if models else []
     detected = DetectedModel(
         root,
         name=name,
-        convention="cortex",
+        convention=CORTEX,
         entry=predictor.path("path", root),
-        options={
-            "type": kind,
-            "class": "Handler" if is_handler else _CLASSES[kind],
-            "config": predictor.require("config", _mapping) if "config" in predictor.values else {},
-            "log_level": predictor.get("log_level", choice("debug", "info", "warning", "error")) or "info",
-            "models": models,
-            **(compile_proto(proto) if proto else {}),
-        },
+        options=CortexOptions(
+            kind,
+            "Handler" if is_handler else _CLASSES[kind],
+            predictor.get("config", _mapping) or {},
+            predictor.get("log_level", choice("debug", "info", "warning", "error")) or "info",
+            models,
+            compiled := compile_proto(proto) if proto else None,
+        ),
+        descriptors=compiled.descriptors if compiled else b"",
         code=tuple(dict.fromkeys([*imports, root])),
-        also_reads=tuple(each for each in _locations(models) if not sources.is_remote(each)),
+        also_reads=tuple(each for each in locations if not sources.is_remote(each)),
         environment=_environment(predictor.section("env")),
         settings=batching | ({"min_worker": processes} if processes else {}),
         threads=1 if batches_requests else threads,
@@ -174,13 +178,13 @@ def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
         notes=(f"ignoring Cortex's {', '.join(ignored)}",) if ignored else (),
     )
     # TensorFlow's client loads for itself what has to be fetched, or may be evicted.
-    if kind != "tensorflow" or models["cache_size"] or _has_remote(models):
+    if kind != "tensorflow" or not models or models.cache_size or any(map(sources.is_remote, locations)):
         return detected
-    folders = {own: Path(path) for own, path in models["paths"].items()}
-    if models["dir"]:
-        folders = {own: Path(models["dir"], own) for own in list_folder(Path(models["dir"])).folders}
+    folders = {own: Path(path) for own, path in models.paths.items()}
+    if models.dir:
+        folders = {own: Path(models.dir, own) for own in list_folder(Path(models.dir)).folders}
     servables = {own: _saved_versions(own, folder) for own, folder in folders.items()}
-    return dataclasses.replace(detected, runtime="tensorflow", servables=servables)
+    return dataclasses.replace(detected, runtime=TENSORFLOW, servables=servables)
 
 
 def _batching(predictor: _Section) -> dict[str, Any]:
@@ -201,17 +205,17 @@ def _environment(env: _Section) -> dict[str, str]:
     return {key: env.require(key, _variable) for key in env.values}
 
 
-def _models(predictor: _Section, kind: str, name: str, candidate: Candidate) -> dict[str, Any]:
-    """Empty if there are none. A lone `path` takes `name`, and is the default."""
+def _models(predictor: _Section, kind: str, name: str, candidate: Candidate) -> Models | None:
+    """A lone `path` takes `name`, and is the default."""
     key = "multi_model_reloading" if "multi_model_reloading" in predictor.values else "models"
     if kind == "python" and key not in predictor.values:
-        return {}
+        return None
     models = predictor.section(key)
     models.allow((*_SOURCES, "signature_key", "cache_size", "disk_cache_size"))
     if sum(each in models.values for each in _SOURCES) != 1:
         raise predictor.error(key, "needs exactly one of path, paths and dir")
     paths: dict[str, str] = {}
-    signature_keys: dict[str, str | None] = {}
+    signature_keys: dict[str, str] = {}
     folder = None
     if "path" in models.values:
         paths[name] = models.location("path", candidate)
@@ -225,27 +229,20 @@ def _models(predictor: _Section, kind: str, name: str, candidate: Candidate) -> 
             if (own := entry.require("name", _name)) in paths:
                 raise entry.error("name", f"repeats {own}")
             paths[own] = entry.location("path", candidate)
-            signature_keys[own] = entry.get("signature_key", text)
+            signature_keys[own] = entry.get("signature_key", text) or ""
     in_memory = models.get("cache_size", integer(1))
     on_disk = models.get("disk_cache_size", integer(in_memory or 1))
-    described = {
-        "paths": paths,
-        "dir": folder,
-        "default": name if "path" in models.values else None,
-        "signature_key": models.get("signature_key", text),
-        "signature_keys": signature_keys,
-        "cache_size": in_memory or on_disk,
-        "disk_cache_size": on_disk,
-    }
-    return described | {"poll_s": candidate.poll_s or (10.0 if _has_remote(described) else 2.0)}
-
-
-def _has_remote(models: dict[str, Any]) -> bool:
-    return any(map(sources.is_remote, _locations(models)))
-
-
-def _locations(models: dict[str, Any] | None) -> list[str]:
-    return list(filter(None, [models["dir"], *models["paths"].values()])) if models else []
+    is_remote = any(map(sources.is_remote, [folder] if folder else paths.values()))
+    return Models(
+        paths,
+        folder,
+        default=name if "path" in models.values else None,
+        signature_keys=signature_keys,
+        signature_key=models.get("signature_key", text),
+        cache_size=in_memory or on_disk,
+        disk_cache_size=on_disk,
+        poll_s=candidate.poll_s or (10.0 if is_remote else 2.0),
+    )
 
 
 def _saved_versions(name: str, folder: Path) -> dict[int, str]:

@@ -4,17 +4,17 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from mms.core.errors import BadRequest
+from mms.loading.detection.cortex_options import Proto
 from mms.system import processes
 
 _IMPORT = re.compile(r'\bimport\s+(?:public\s+|weak\s+)?["\']([^"\']+)["\']')
 _PATIENCE_S = 60
 
 
-def compile_proto(file: Path) -> dict[str, Any]:
-    """Options for the convention. Imports are looked for from the file's own folder. Raises BadRequest."""
+def compile_proto(file: Path) -> Proto:
+    """Imports are looked for from the file's own folder. Raises BadRequest."""
     if file.suffix != ".proto" or not file.is_file():
         raise BadRequest(f"protobuf_path must name a .proto file, not {file.name}")
     with tempfile.TemporaryDirectory(prefix="mms-proto-") as folder:
@@ -34,13 +34,8 @@ def compile_proto(file: Path) -> dict[str, Any]:
         # Not the exit code, which the supervisor's reaper may have taken.
         if not descriptors.exists():
             raise BadRequest(f"protoc cannot compile {file.name}: {done.stderr.decode(errors='replace')}")
-        return {
-            "descriptors": descriptors.read_bytes(),
-            "proto_module": f"{file.stem.replace('-', '_')}_pb2",
-            "proto_sources": {
-                str(each.relative_to(folder)): each.read_bytes() for each in Path(folder).rglob("*.py")
-            },
-        }
+        sources = {str(each.relative_to(folder)): each.read_bytes() for each in Path(folder).rglob("*.py")}
+        return Proto(descriptors.read_bytes(), f"{file.stem.replace('-', '_')}_pb2", sources)
 
 
 def _with_imports(file: Path) -> list[str]:

@@ -4,7 +4,9 @@ import ast
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
+from mms.catalog import MMS_HANDLE
 from mms.core.errors import BadRequest
 from mms.core.units import MIB
 from mms.loading.detected import Candidate, DetectedModel
@@ -12,6 +14,11 @@ from mms.loading.detection import manifest
 from mms.loading.tree import list_folder
 
 _CUSTOMARY = ("handler.py", "model_handler.py")
+
+
+@dataclasses.dataclass(frozen=True)
+class HandleOptions:
+    manifest: dict[str, Any] | None = None
 
 
 def detect(candidate: Candidate) -> DetectedModel | None:
@@ -24,11 +31,11 @@ def detect(candidate: Candidate) -> DetectedModel | None:
         raise BadRequest(f"{manifest.FILE}: the field model.handler is missing, and no handler is set")
     detected = _detected(root, handler)
     return dataclasses.replace(
-        detected, name=found.name, version=found.version, options={"manifest": found.content}
+        detected, name=found.name, version=found.version, options=HandleOptions(found.content)
     )
 
 
-def detect_plain(candidate: Candidate) -> DetectedModel | None:
+def detect_last(candidate: Candidate) -> DetectedModel | None:
     """What no other kind wants: the handler is the one that is set, else the only one in the folder."""
     handler = candidate.settings.handler or _only_handler(candidate.root)
     return _detected(candidate.root, handler) if handler else None
@@ -45,7 +52,8 @@ def _detected(root: Path, handler: str) -> DetectedModel:
     file = locate(handler, root)
     return DetectedModel(
         root,
-        convention="handle",
+        convention=MMS_HANDLE,
+        options=HandleOptions(),
         entry=file,
         code=(root, file.parent) if file and file.parent != root else (root,),
         settings={"handler": handler},

@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+from mms.catalog import NO_CODE, SAGEMAKER_TF, RuntimeSpec
 from mms.core.errors import BadRequest
 from mms.loading import layout
 from mms.loading.detected import Candidate, DetectedModel
@@ -10,7 +11,7 @@ from mms.loading.detected import Candidate, DetectedModel
 _SCRIPT = "inference.py"
 
 
-def detect(candidate: Candidate) -> DetectedModel | None:
+def detect(candidate: Candidate, runtime: RuntimeSpec) -> DetectedModel | None:
     found = layout.survey(candidate.folder, candidate.name, candidate.single_model)
     if not found.servables:
         return None
@@ -21,7 +22,7 @@ def detect(candidate: Candidate) -> DetectedModel | None:
     if not wanted and len(names) > 1:
         notes.append(f"{names[0]} is the default model, as the first of {', '.join(names)}")
     detected = DetectedModel(
-        found.root, "tensorflow", found.servables, name=wanted or names[0], notes=tuple(notes)
+        found.root, runtime, found.servables, name=wanted or names[0], notes=tuple(notes)
     )
     return with_script(detected, found.code, candidate)
 
@@ -35,5 +36,5 @@ def with_script(detected: DetectedModel, own: Path | None, candidate: Candidate)
         folders.append(candidate.universal_code)
     script = next((each / _SCRIPT for each in folders if (each / _SCRIPT).is_file()), None)
     return dataclasses.replace(
-        detected, code=tuple(folders), entry=script, convention="sagemaker" if script else "none"
+        detected, code=tuple(folders), entry=script, convention=SAGEMAKER_TF if script else NO_CODE
     )

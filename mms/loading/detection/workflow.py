@@ -3,16 +3,20 @@
 import os
 import posixpath
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from mms import sources
+from mms.catalog import WORKFLOW
 from mms.core.errors import BadRequest
 from mms.core.registration import MemberRegistration, Registration
+from mms.core.text import decode_text
 from mms.core.units import MIB
 from mms.loading.detected import Candidate, DetectedModel
 from mms.settings.model import read_overrides
+from mms.settings.server import Settings
 from mms.workflows.definition import Definition, parse
 
 _SUFFIXES = (".json", ".yml", ".yaml")
@@ -26,6 +30,19 @@ _DJL_SPELLINGS = {
 }
 
 
+@dataclass(frozen=True)
+class WorkflowOptions:
+    definition: Definition
+    functions: dict[str, tuple[str, str]]  # An alias leads to a file or a module, and a function in it.
+    members: dict[str, MemberRegistration] = field(default_factory=dict)  # The keys are aliases.
+    keys: dict[str, str] = field(default_factory=dict)  # An alias leads to the key of its member's record.
+    server: Settings = field(default_factory=Settings)  # The workflow's client needs these.
+
+    @property
+    def function_files(self) -> list[Path]:
+        return [Path(source) for source, _ in self.functions.values() if source.endswith(".py")]
+
+
 def detect(candidate: Candidate) -> DetectedModel | None:
     files = (candidate.root / f"workflow{suffix}" for suffix in _SUFFIXES)
     return next(filter(None, map(from_file, files)), None)
@@ -36,20 +53,16 @@ def from_file(file: Path) -> DetectedModel | None:
         return None
     if file.stat().st_size > MIB:
         raise BadRequest(f"{file.name} is too large for a workflow's definition, whose limit is 1 MiB")
-    return _detected(parse(file.read_bytes()), file.parent, file)
+    return _detected(parse(decode_text(file.read_bytes(), file.name)), file.parent, file)
 
 
 def from_template(text: str, base: Path) -> DetectedModel:
     return _detected(parse(text), base, None)
 
 
-def function_files(detected: DetectedModel) -> list[Path]:
-    return [Path(source) for source, _ in detected.options["functions"].values() if source.endswith(".py")]
-
-
 def members(detected: DetectedModel, owner: Registration) -> dict[str, MemberRegistration]:
-    """The loads that a workflow needs, by alias. Only the operator's own are free of the model roots."""
-    definition: Definition = detected.options["definition"]
+    """The models that a workflow needs, by alias. Only the operator's own are free of the model roots."""
+    definition: Definition = detected.options.definition
     base = owner.base or (str(detected.root) if owner.is_from_store else None)
     return {
         alias: MemberRegistration(
@@ -67,14 +80,15 @@ def _detected(definition: Definition, root: Path, file: Path | None) -> Detected
         alias: _function(alias, reference, root, is_inline=not file)
         for alias, reference in definition.functions.items()
     }
-    folders = [Path(source).parent for source, _ in functions.values() if source.endswith(".py")]
+    options = WorkflowOptions(definition, functions)
+    folders = [each.parent for each in options.function_files]
     return DetectedModel(
         root,
         name=definition.name,
         version=definition.version,
-        convention="workflow",
+        convention=WORKFLOW,
         entry=file,
-        options={"definition": definition, "functions": functions},
+        options=options,
         code=tuple(dict.fromkeys([root, *folders] if file and functions else folders)),
     )
 

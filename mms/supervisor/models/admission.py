@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from mms.core import logs
-from mms.core.errors import CannotFit, Error, Exhausted
+from mms.core.errors import CannotFit, Error, Exhausted, Resource
 from mms.ipc.state import ModelStatus
 from mms.supervisor.host import Host
 from mms.supervisor.models.model import Model
@@ -38,7 +38,9 @@ class Room:
         """Holds a place under `--max-models`, for a model that is not listed yet."""
         async with self._queue:
             while (limit := self._settings.max_models) and self._taken() >= limit:
-                full = Exhausted(f"{limit} models are loaded, which is the limit set by --max-models")
+                full = Exhausted(
+                    f"{limit} models are loaded, which is the limit set by --max-models", Resource.MODEL_SLOTS
+                )
                 await self.evict(full, others_may_help=lambda: bool(self._reserved))
             self._reserved += 1
         try:
@@ -55,9 +57,9 @@ class Room:
         while True:
             try:
                 return await load()
-            except Error as error:
-                if error.status != Exhausted.status or isinstance(error, CannotFit):
-                    raise
+            except CannotFit:
+                raise
+            except Exhausted as error:
                 try:
                     await self.evict(error, lambda: bool(self._registry.arriving), spare)
                 except Error:
@@ -67,7 +69,7 @@ class Room:
                 has_evicted = True
 
     async def evict(
-        self, shortage: Error, others_may_help: Callable[[], bool], spare: Model | None = None
+        self, shortage: Exhausted, others_may_help: Callable[[], bool], spare: Model | None = None
     ) -> None:
         """Return once something has gone. Raises `shortage` if nothing ever will."""
         began = time.monotonic()
@@ -103,10 +105,10 @@ class Room:
         return alive + self._reserved + (len(self._registry.leaving) if self._evicts else 0)
 
     def _residents(
-        self, shortage: Error | None = None, spare: Model | None = None
+        self, shortage: Exhausted | None = None, spare: Model | None = None
     ) -> list[eviction.Resident]:
         """Those that may go, and whose going would ease the shortage."""
-        on_gpu = shortage and "GPU" in shortage.message
+        on_gpu = shortage and shortage.resource is Resource.GPU_MEMORY
         return [
             eviction.Resident(key, model.ready_at, model.pool.last_served(), model.pool.in_flight())
             for key, model in self._registry.models.items()

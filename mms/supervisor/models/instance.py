@@ -8,10 +8,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
+from mms.catalog import Trait
 from mms.core import logs
-from mms.core.errors import Error, Exhausted, PortTaken
+from mms.core.errors import Error, Exhausted, PortTaken, Resource, from_wire
 from mms.core.units import MIB
 from mms.ipc.counters import RunningRequests
+from mms.ipc.frames import Header
 from mms.ipc.plan import Device, InstanceSpec, Plan
 from mms.ipc.state import TRANSITIONS, InstanceRecord, InstanceState
 from mms.supervisor.host import Host
@@ -52,6 +54,7 @@ class Instance:
         self._host, self._plan, self._changed = host, plan, changed
         self.gpu: int | None = None
         self.can_fork = False
+        self.signatures: Header = {}  # These are by model name, as `signature.to_builtins` writes them.
         self._siblings, self._parent, self._is_parent = siblings, parent, is_parent
         self._began = time.time()
         self._log = logs.for_model(plan.name)
@@ -156,7 +159,9 @@ class Instance:
         await asyncio.sleep(delay_s)
         host, limit = self._host, self._plan.settings.load_timeout
         if not host.free_rows:
-            raise Exhausted(f"the server runs {host.traffic.ROWS} instances, which is its limit")
+            raise Exhausted(
+                f"the server runs {host.traffic.ROWS} instances, which is its limit", Resource.PROCESSES
+            )
         self._row = host.free_rows.pop()
         self._output = Output(functools.partial(logs.log_output, self._plan.name))
         try:
@@ -190,7 +195,7 @@ class Instance:
     async def _load(self, output: Output, admission: Admission, device: Device) -> None:
         host, plan, self.gpu = self._host, self._plan, device.gpu
         self._activity = host.ballast.spend_on(self._make_files)
-        if plan.has_ports:
+        if Trait.PORTS in plan.traits:
             self.grpc_port, self.rest_port = host.ports.take_pair()
         source = self._parent._process if self._parent else plan.template
         self._process = process = await host.launcher.launch(source, plan.environment, output)
@@ -210,15 +215,13 @@ class Instance:
             output.close()
             if process.child.code == -signal.SIGKILL and host.memory.oom_kills() > oom_kills:
                 raise Exhausted(
-                    "the kernel killed the model's process for lack of memory while it was loading"
+                    "the kernel killed the model's process for lack of memory while it was loading",
+                    Resource.MEMORY,
                 )
             raise Error(f"the model's process {self._ending()} while loading{self._last_words()}")
         if "error" in report:
-            raise (
-                PortTaken(report["error"])
-                if report["port_taken"]
-                else Error(report["error"], report["status"])
-            )
+            raise from_wire(report)
+        self.signatures = report.get("signatures", {})
         self.can_fork = report.get("can_fork", False)
         self.gpu = self.gpu if report.get("uses_gpu", True) else None
         if excess := self.over_memory_limit():
@@ -252,7 +255,7 @@ class Instance:
             self._host.free_rows.append(self._row)
         if self._ready_at is None:
             if self.failure:
-                self.death = restart.Death(None, lacked_room=self.failure.status == Exhausted.status)
+                self.death = restart.Death(None, lacked_room=isinstance(self.failure, Exhausted))
         else:
             assert self._activity and self._process
             running = list(self._activity.running())

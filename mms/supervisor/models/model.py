@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from mms.catalog import NO_CODE, NO_RUNTIME, Trait
 from mms.core import logs
 from mms.core.errors import Conflict, Error, Unavailable
 from mms.core.names import UNKNOWN
@@ -88,8 +89,8 @@ class Model:
             while_pending=self.while_pending.value,
             error=self.error.message if self.error else None,
             servables={name: sorted(versions) for name, versions in plan.servables.items()} if plan else {},
-            runtime=plan.runtime if plan else "none",
-            convention=plan.convention if plan else "none",
+            runtime=(plan.runtime if plan else NO_RUNTIME).name,
+            convention=(plan.convention if plan else NO_CODE).name,
             descriptors=plan.descriptors if plan else b"",
             slots=plan.slots if plan else 0,
             instances=[instance.record() for instance in self.instances],
@@ -157,7 +158,7 @@ class Model:
     async def _prepare(self) -> None:
         try:
             plan = await self._host.loader.prepare(self.registration, self._work_dir)
-            if plan.is_workflow:
+            if Trait.MEMBERS in plan.traits:
                 plan = await self._members.gather(self, plan)
             for note in plan.notes:
                 logs.for_model(plan.name).info(note)

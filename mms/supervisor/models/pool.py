@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from mms.catalog import Trait
 from mms.core import logs
 from mms.core.errors import Error, Exhausted
 from mms.ipc.plan import Plan
@@ -108,7 +109,7 @@ class InstancePool:
         settings = plan.settings
         fewest = settings.min_worker and max(settings.min_worker, self._host.gpus.count_for(settings.device))
         # A graph keeps the CPU busy by itself, however many threads wait on it.
-        capacity = plan.slots if plan.runs_user_code else 2 * settings.batch_size
+        capacity = plan.slots if Trait.USER_CODE in plan.traits else 2 * settings.batch_size
         return scaling.Bounds(fewest, max(settings.max_worker or 1, fewest), capacity, settings.max_idle_time)
 
     def _expire_streak(self) -> None:
@@ -161,7 +162,7 @@ class InstancePool:
         if death.uptime_s is not None:
             self._host.totals.count("mms_restarts_total", self.plan.name)
         self._failed(failure)
-        if failure.status == Exhausted.status:  # no room beside the outdated ones: requests wait instead
+        if isinstance(failure, Exhausted):  # no room beside the outdated ones: requests wait instead
             self._retire_outdated()
         if death.uptime_s is None and (serving := len(self.current(InstanceState.READY))):
             # An extra instance that cannot start is given up, until the queue asks again.

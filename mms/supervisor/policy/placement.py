@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from mms.core.errors import BadRequest, Exhausted
+from mms.core.errors import BadRequest, Exhausted, Resource
 from mms.core.units import MIB
 
 CONTEXT_BYTES = 630 * MIB  # what a process holds on an H200 before it has loaded anything
@@ -51,5 +51,9 @@ def choose(device: str, free: Mapping[int, int], siblings: Sequence[int | None],
     roomy = [gpu for gpu in allowed if free[gpu] >= needs]
     if not roomy:
         left = ", ".join(f"GPU {gpu} has {max(free[gpu], 0) // MIB} MiB free" for gpu in allowed)
-        raise Exhausted(f"the model needs about {needs // MIB} MiB on a GPU, and {left}")
+        raise Exhausted(
+            f"the model needs about {needs // MIB} MiB on a GPU, and {left}",
+            Resource.GPU_MEMORY,
+            needs - max(free[gpu] for gpu in allowed),
+        )
     return min(roomy, key=lambda gpu: (0 if device == "auto" else siblings.count(gpu), -free[gpu]))

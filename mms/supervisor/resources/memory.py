@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from mms.core.errors import CannotFit, Exhausted
+from mms.core.errors import CannotFit, Exhausted, Resource
 from mms.core.units import MIB
 from mms.supervisor.tasks import background
 from mms.system import usage
@@ -60,7 +60,9 @@ class MemoryGuard:
         if needs > (spare := self.spare()):
             shortage = CannotFit if needs > self._tightest().limit - self._reserve else Exhausted
             raise shortage(
-                f"the model needs at least {needs // MIB} MiB, and {max(spare, 0) // MIB} MiB are free"
+                f"the model needs at least {needs // MIB} MiB, and {max(spare, 0) // MIB} MiB are free",
+                Resource.MEMORY,
+                needs - spare,
             )
         self._loading.append(admission := Admission(needs, abort))
         if not self._watching or self._watching.done():
@@ -84,7 +86,7 @@ class MemoryGuard:
             ):
                 largest = max(self._loading, key=Admission.taken)
                 largest.shortage = Exhausted(
-                    f"the load left less than the reserve of {self._reserve // MIB} MiB free"
+                    f"the load left less than the reserve of {self._reserve // MIB} MiB free", Resource.MEMORY
                 )
                 largest.abort()
             await asyncio.sleep(_WATCH_S)

@@ -4,7 +4,7 @@ import itertools
 import socket
 from collections.abc import Iterator
 
-from mms.core.errors import Exhausted
+from mms.core.errors import Exhausted, Resource
 
 # SageMaker's container uses these in single-model mode, and some scripts hard-code them.
 _CUSTOMARY_GRPC_AND_REST = (9000, 8501)
@@ -38,7 +38,7 @@ class Ports:
                     return pair[0], pair[1]
         self.release(*pair)
         where = "the range {}-{}".format(*self._range) if self._range else "this host"
-        raise Exhausted(f"no free pair of ports is left in {where}")
+        raise Exhausted(f"no free pair of ports is left in {where}", Resource.PORTS)
 
     def release(self, *ports: int | None) -> None:
         self._taken.difference_update(ports)

@@ -2,14 +2,19 @@
 
 import errno
 
-from mms.core.errors import CannotFit, Error, Exhausted
+from mms.core.errors import CannotFit, Error, Exhausted, Resource
 
-_SHORTAGES = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
+_SHORTAGES = {
+    errno.ENOMEM: Resource.MEMORY,
+    **dict.fromkeys((errno.EAGAIN, errno.EMFILE, errno.ENFILE), Resource.PROCESSES),
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), Resource.DISK),
+}
 
 
 def as_load_error(error: OSError) -> Error:
-    return Exhausted(str(error)) if error.errno in _SHORTAGES else Error(str(error))
+    resource = _SHORTAGES.get(error.errno or 0)
+    return Exhausted(str(error), resource) if resource else Error(str(error))
 
 
-def as_hopeless(shortage: Error) -> CannotFit:
-    return CannotFit(shortage.message.removeprefix(Exhausted("").message))
+def as_hopeless(shortage: Exhausted) -> CannotFit:
+    return CannotFit("", shortage.resource, shortage.needed).reworded(shortage.message)

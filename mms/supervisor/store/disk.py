@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mms import sources
+from mms.catalog import MODEL_SUFFIXES
 from mms.core import logs
-from mms.core.errors import CannotFit, Exhausted, TooLarge
+from mms.core.errors import CannotFit, Exhausted, Resource, TooLarge
 from mms.core.units import MIB
 from mms.loading import archives, layout
 from mms.loading.threads import in_thread
@@ -100,7 +101,7 @@ class Disk:
         )
 
     async def _unpack(self, copy: Copy, file: Path, spare: Model | None) -> None:
-        if file.suffix == ".onnx":
+        if file.suffix in MODEL_SUFFIXES:
             file.parent.rename(copy.folder)
             return
         settings = self._host.settings
@@ -124,7 +125,7 @@ class Disk:
         what = f"model {copy.name} needs {(copy.size + size) / MIB:.1f} MiB of disk"
         limit = f"the limit of {self._limit / MIB:.1f} MiB (--max-disk-mb)"
         if copy.size + size > self._limit:
-            raise CannotFit(f"{what}, which is more than {limit}")
+            raise CannotFit(f"{what}, which is more than {limit}", Resource.DISK)
         copy.is_queued = True
         async with self._queue:
             while sum(each.size for each in self._copies) + size > self._limit:
@@ -135,7 +136,9 @@ class Disk:
                     )
                 else:
                     await self._room.evict(
-                        Exhausted(f"{what}, and models in use fill {limit}"), self._is_changing, spare
+                        Exhausted(f"{what}, and models in use fill {limit}", Resource.DISK),
+                        self._is_changing,
+                        spare,
                     )
             copy.size, copy.is_queued = copy.size + size, False
 

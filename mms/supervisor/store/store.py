@@ -182,7 +182,7 @@ class Store:
                 except Error as error:
                     if error.status in (Exhausted.status, Unavailable.status, Conflict.status):
                         raise
-                    errors.append(Error(error.message.replace(str(view), snapshot.url), error.status))
+                    errors.append(error.reworded(error.message.replace(str(view), snapshot.url)))
                 else:
                     copy.has_served = True
                     model.annotate(

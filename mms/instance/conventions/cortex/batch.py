@@ -3,53 +3,38 @@
 import inspect
 import json
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from mms.core import job_calls
-from mms.core.errors import Error
-from mms.instance import user_code
+from mms.catalog import JOB_COMPLETE
 from mms.instance.conventions.cortex.predictor import Predictor
-from mms.instance.conventions.cortex.results import to_response
-from mms.ipc.messages import Request, Response
+from mms.ipc.messages import BATCH_ID, Request, Response
 from mms.ipc.plan import InstanceSpec
-from mms.tensors.runtime import Runtime
+from mms.tensors.model_set import ModelSet
 
 T = TypeVar("T")
 
 
 class BatchApi:
-    """The predictor of a load that one job has to itself."""
+    """The predictor of a model that one job has to itself."""
 
-    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
-        options = spec.plan.options
-        config = _merged(options["config"], options["job_spec"]["config"])
-        self._predictor = Predictor(spec, runtime, options["job_spec"] | {"config": config})
+    def __init__(self, spec: InstanceSpec, models: ModelSet, job_spec: dict[str, Any]) -> None:
+        config = _merged(spec.plan.options.config, job_spec["config"])
+        self._predictor = Predictor(spec, models, job_spec | {"config": config})
         self._on_job_complete = self._predictor.method("on_job_complete", ())
         self._takes_lists = spec.plan.batches_requests
 
-    def one(self, request: Request) -> Response:
-        if request.path == job_calls.COMPLETE:
+    def __call__(self, request: Request) -> Response:
+        if request.operation == JOB_COMPLETE:
             if self._on_job_complete:
                 self._on_job_complete({})
             return Response(b"")
-        arguments = {"payload": json.loads(request.body), "batch_id": request.headers.get(job_calls.BATCH_ID)}
+        arguments = {"payload": json.loads(request.body), "batch_id": request.headers.get(BATCH_ID)}
         predictor = self._predictor
         result = (
             predictor.predict_batch([arguments])[0] if self._takes_lists else predictor.predict(arguments)
         )
-        result, after_response = predictor.follow_up(result, arguments)
-        return to_response(result, request, after_response)
-
-    def batch(self, requests: list[Request]) -> Sequence[Response | Error]:
-        """With `server_side_batching`, a job's batches still succeed or fail one by one."""
-        replies: list[Response | Error] = []
-        for request in requests:
-            try:
-                replies.append(self.one(request))
-            except Exception as cause:
-                replies.append(user_code.as_error(cause))
-        return replies
+        return predictor.respond(result, arguments, request)
 
 
 def is_for_jobs(cls: type) -> bool:

@@ -11,6 +11,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from mms.catalog import OWN_GRPC
 from mms.core.errors import BadRequest, Code, Error, InvalidArgument, StatusError
 from mms.instance import user_code
 from mms.instance.conventions.cortex.grpc_context import Context, read_feed
@@ -18,14 +19,14 @@ from mms.instance.conventions.cortex.methods import Method
 from mms.instance.conventions.cortex.predictor import GRPC_ARGUMENTS, Predictor
 from mms.ipc import grpc_calls
 from mms.ipc.frames import Header
-from mms.ipc.messages import GRPC, Request, Response
+from mms.ipc.messages import Request, Response
 from mms.ipc.plan import InstanceSpec
-from mms.tensors.runtime import Runtime
+from mms.tensors.model_set import ModelSet
 
 
 class GrpcApi:
-    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
-        self._name, class_name = spec.plan.name, spec.plan.options["class"]
+    def __init__(self, spec: InstanceSpec, models: ModelSet) -> None:
+        self._name, class_name = spec.plan.name, spec.plan.options.class_name
         module = _import_generated(spec)
         rpcs = [rpc for service in module.DESCRIPTOR.services_by_name.values() for rpc in service.methods]
         names = [rpc.name for rpc in rpcs]
@@ -35,7 +36,7 @@ class GrpcApi:
             if names != ["Predict"]:
                 raise Error(f"{class_name} serves one RPC, named Predict, not {', '.join(names)}")
             names = ["predict"]
-        predictor = Predictor(spec, runtime, proto_module=module, entry_points=names)
+        predictor = Predictor(spec, models, proto_module=module, entry_points=names)
         self._methods: dict[str, tuple[MethodDescriptor, Method]] = {}
         for rpc, name in zip(rpcs, names, strict=True):
             if not (method := predictor.method(name, GRPC_ARGUMENTS)):
@@ -43,7 +44,7 @@ class GrpcApi:
             self._methods[f"/{rpc.containing_service.full_name}/{rpc.name}"] = rpc, method
 
     def __call__(self, request: Request) -> Response:
-        if request.method != GRPC:
+        if request.operation != OWN_GRPC:
             raise BadRequest(f"Model {self._name} is a gRPC service: call it on the server's --grpc-port.")
         if request.path not in self._methods:
             raise StatusError(Code.UNIMPLEMENTED, f"Model {self._name} does not offer {request.path}.")
@@ -68,7 +69,7 @@ def _run(
                 payload = _parse(rpc, message)
             result = method({"payload": payload, "context": context})
             if not rpc.server_streaming:
-                context.raise_for_code()  # with which the result may be None
+                context.raise_for_code()  # With a code, the result may be None.
                 result = [result]
             elif hasattr(result, "close"):
                 stack.callback(result.close)
@@ -78,7 +79,7 @@ def _run(
         code, details = Code.OK, ""
     except Exception as cause:
         error = user_code.as_error(cause)
-        code, details = grpc_calls.code_of(error), error.message
+        code, details = error.code, error.message
     yield context.status_record(code, details)
 
 
@@ -96,9 +97,9 @@ def _serialise(rpc: MethodDescriptor, reply: object) -> bytes:
 
 
 def _import_generated(spec: InstanceSpec) -> ModuleType:
-    options, folder = spec.plan.options, spec.paths.instance(spec.id) / "proto"
-    for name, source in options["proto_sources"].items():
+    proto, folder = spec.plan.options.proto, spec.paths.instance(spec.id) / "proto"
+    for name, source in proto.sources.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(source)
-    sys.path.insert(0, str(folder))  # ahead of a stale copy in the project
-    return importlib.import_module(options["proto_module"])
+    sys.path.insert(0, str(folder))  # It must win over a stale copy in the project.
+    return importlib.import_module(proto.module)

@@ -3,13 +3,14 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from mms import sources
 from mms.core.errors import BadRequest, Conflict, Error, NotFound, Unavailable
 from mms.instance.conventions.cortex.cache import Cache, Key
+from mms.loading.detection.cortex_options import Models
 from mms.sources import Snapshot
 
 T = TypeVar("T")
@@ -43,20 +44,20 @@ class Catalogue:
 class ModelStore(Generic[T]):
     """Loads each version once, on first use. Thread-safe, but only one thread may call `refresh`."""
 
-    def __init__(self, models: Mapping[str, Any], folder: Path, load: Callable[[str, Path], T]) -> None:
-        """`models` is as mms.loading.detection.cortex describes them, and `folder` is for downloads."""
+    def __init__(self, models: Models, folder: Path, load: Callable[[str, Path], T]) -> None:
+        """Downloads go to `folder`."""
         self._models = models
-        self._cache = Cache(folder, models["cache_size"], models["disk_cache_size"], load)
+        self._cache = Cache(folder, models.cache_size, models.disk_cache_size, load)
         self._seen = self._list()
-        self._broken: dict[Key, str] = {}  # to the fingerprint that failed
+        self._broken: dict[Key, str] = {}  # The values are the fingerprints that failed.
         self._complaint = ""
-        self.catalogue = Catalogue(self._seen, models["default"])
-        if models["dir"] and not self._seen:
-            raise NotFound(f"{models['dir']} must hold a folder for each model, but has none")
-        for name, url in models["paths"].items():
+        self.catalogue = Catalogue(self._seen, models.default)
+        if models.dir and not self._seen:
+            raise NotFound(f"{models.dir} must hold a folder for each model, but has none")
+        for name, url in models.paths.items():
             if name not in self.catalogue.versions:
                 raise NotFound(f"Model {name} has no files at {url}")
-        if not models["cache_size"]:
+        if not models.cache_size:
             for key, snapshot in self._seen.items():
                 self._cache.keep_on_disk(key, snapshot)
 
@@ -68,10 +69,10 @@ class ModelStore(Generic[T]):
         except NotFound:
             if catalogue is self.catalogue:
                 raise
-        return self.get(name, version)  # that version was withdrawn a moment ago
+        return self.get(name, version)  # That version was withdrawn a moment ago.
 
     def follow(self) -> None:
-        """If the thread dies, `surroundings.watch_threads` ends the instance."""
+        """If the thread dies, `environment.watch_threads` ends the instance."""
         threading.Thread(target=self._poll, name="model-poller", daemon=True).start()
 
     def refresh(self) -> None:
@@ -92,7 +93,7 @@ class ModelStore(Generic[T]):
                 continue
             # What could take the traffic of a cached version must first prove that it loads.
             is_latest = key[1] >= self.catalogue.versions.get(key[0], [0])[-1]
-            loads_now = key in held or (key[0] in in_use and is_latest) or not self._models["cache_size"]
+            loads_now = key in held or (key[0] in in_use and is_latest) or not self._models.cache_size
             if loads_now and not self._try(key, snapshot):
                 continue
             offered[key] = snapshot
@@ -108,13 +109,13 @@ class ModelStore(Generic[T]):
             self._cache.drop(key)
 
     def _publish(self, offered: _Listing) -> None:
-        self.catalogue = Catalogue(dict(offered), self._models["default"])
+        self.catalogue = Catalogue(dict(offered), self._models.default)
         self._cache.trim()
 
     def _try(self, key: Key, snapshot: Snapshot) -> bool:
         try:
             self._cache.replace(key, snapshot)
-        except (Exception, SystemExit) as error:  # `load_model` can raise anything
+        except (Exception, SystemExit) as error:  # `load_model` can raise anything.
             if not isinstance(error, Unavailable | Conflict):
                 self._broken[key] = snapshot.fingerprint
             self._complain(
@@ -126,7 +127,7 @@ class ModelStore(Generic[T]):
 
     def _poll(self) -> None:
         while True:
-            time.sleep(self._models["poll_s"])
+            time.sleep(self._models.poll_s)
             self.refresh()
 
     def _complain(self, complaint: str) -> None:
@@ -135,11 +136,11 @@ class ModelStore(Generic[T]):
         self._complaint = complaint
 
     def _list(self) -> _Listing:
-        found = {name: sources.snapshot(url) for name, url in self._models["paths"].items()}
-        if url := self._models["dir"]:
+        found = {name: sources.snapshot(url) for name, url in self._models.paths.items()}
+        if url := self._models.dir:
             if whole := sources.snapshot(url):
                 found.update(whole.subfolders())
-            elif not sources.is_remote(url):  # it may be a mount that is down
+            elif not sources.is_remote(url):  # It may be a mount that is down.
                 raise Unavailable(f"{url} does not exist")
         return {
             (name, number): version

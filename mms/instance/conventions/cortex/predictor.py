@@ -1,4 +1,4 @@
-"""Builds the user's predictor and calls it. Nothing here knows of HTTP."""
+"""Builds the user's predictor and calls it."""
 
 import functools
 import inspect
@@ -9,22 +9,25 @@ from typing import Any
 from mms.core.errors import Error
 from mms.instance import user_code
 from mms.instance.conventions.cortex import environment
-from mms.instance.conventions.cortex.clients import MetricsClient, ModelClient, open_client
+from mms.instance.conventions.cortex.clients import MetricsClient, ModelClient
 from mms.instance.conventions.cortex.methods import Method
+from mms.instance.responses import to_response
+from mms.ipc.messages import Request, Response
 from mms.ipc.plan import InstanceSpec, Plan
-from mms.tensors.runtime import Runtime
+from mms.loading.detection.cortex_options import CortexOptions
+from mms.tensors.model_set import ModelSet
 
 _REQUEST = ("payload", "query_params", "headers")
 GRPC_ARGUMENTS = ("payload", "context")
 
 
 def import_class(plan: Plan) -> type:
-    environment.provide_logger(plan.options["log_level"])
+    environment.provide_logger(plan.options.log_level)
     environment.watch_threads()
     assert plan.entry
-    cls = getattr(user_code.import_file(plan.entry), plan.options["class"], None)
+    cls = getattr(user_code.import_file(plan.entry), plan.options.class_name, None)
     if not isinstance(cls, type):
-        raise Error(f"{plan.entry} defines no class {plan.options['class']}")
+        raise Error(f"{plan.entry} defines no class {plan.options.class_name}")
     return cls
 
 
@@ -32,7 +35,7 @@ class Predictor:
     def __init__(
         self,
         spec: InstanceSpec,
-        runtime: Runtime,
+        models: ModelSet,
         job_spec: Mapping[str, object] | None = None,
         *,
         cls: type | None = None,
@@ -40,11 +43,11 @@ class Predictor:
         entry_points: Sequence[str] = (),
     ) -> None:
         """A gRPC predictor has a `proto_module`, and its methods are `entry_points`."""
-        plan, options = spec.plan, spec.plan.options
-        self._name = options["class"]
-        cls = cls or import_class(plan)
+        options: CortexOptions = spec.plan.options
+        self._name = options.class_name
+        cls = cls or import_class(spec.plan)
 
-        # Made in two steps, so that `load_model` is within reach of the constructor and its threads.
+        # It is made in two steps, so that `load_model` is within reach of the constructor and its threads.
         self._object: Any = object.__new__(cls)
         self._is_handler = self._name == "Handler"
         wanted = entry_points or (("handle_post", "handle_batch") if self._is_handler else ("predict",))
@@ -57,18 +60,18 @@ class Predictor:
         if proto_module and self._post_predict:
             raise Error(f"{self._name} cannot have post_predict, because it is a gRPC predictor")
         self.client: ModelClient | None = None
-        if options["models"]:
-            self.client = open_client(spec, runtime, self.method("load_model", ("model_path",)))
+        if options.models:
+            self.client = _open_client(spec, models, self.method("load_model", ("model_path",)))
         arguments = {
-            "config": (job_spec or options)["config"],
+            "config": job_spec["config"] if job_spec else options.config,
             **({"model_client": self.client} if self._is_handler else {}),
-            f"{options['type']}_client": self.client,
+            f"{options.type}_client": self.client,
             "metrics_client": MetricsClient(),
             "job_spec": job_spec,
             "proto_module_pb2": proto_module,
         }
         constructor: Any = self._object.__init__
-        build = Method(constructor, arguments) if inspect.ismethod(constructor) else None  # not `object`'s
+        build = Method(constructor, arguments) if inspect.ismethod(constructor) else None
         if proto_module and not (build and "proto_module_pb2" in build.names):
             raise Error(f"{self._name}.__init__ must take proto_module_pb2, because it is a gRPC predictor")
         if build:
@@ -88,12 +91,32 @@ class Predictor:
             )
         return results
 
-    def follow_up(
-        self, result: object, arguments: Mapping[str, object]
-    ) -> tuple[object, Callable[[], object] | None]:
-        """The result to send, and what to run once it is sent."""
+    def respond(self, result: object, arguments: Mapping[str, object], request: Request) -> Response:
+        """`post_predict`, or the function that a Handler returns with its result, runs after the response."""
+        follow_up: Callable[[], object] | None = None
         if self._is_handler and isinstance(result, tuple) and len(result) == 2 and callable(result[1]):
-            return result[0], result[1]
-        if self._post_predict:
-            return result, functools.partial(self._post_predict, {**arguments, "response": result})
-        return result, None
+            result, follow_up = result
+        elif self._post_predict:
+            follow_up = functools.partial(self._post_predict, {**arguments, "response": result})
+        response = to_response(result, request)
+        if follow_up:
+            response.then(follow_up)
+        return response
+
+
+def _open_client(spec: InstanceSpec, models: ModelSet, load_model: Method | None) -> ModelClient:
+    options = spec.plan.options
+    if options.type == "python":
+        if not load_model:
+            raise Error(f"{options.class_name} needs a method load_model(model_path), because it has models")
+        client = ModelClient(spec, lambda _, path: load_model({"model_path": str(path)}))
+    else:
+        from mms.instance.conventions.cortex.tensor_clients import OnnxClient, TensorFlowClient
+
+        client = OnnxClient(spec) if options.type == "onnx" else TensorFlowClient(spec, models)
+        if not options.models.cache_size:  # Each is loaded now, so that a broken one fails the load.
+            for name in client.metadata:
+                client.get_model(name)
+    if not models.child:  # A child server's versions are fixed.
+        client.follow_source()
+    return client

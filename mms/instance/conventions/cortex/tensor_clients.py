@@ -1,42 +1,34 @@
 """`tensorflow_client` and `onnx_client`."""
 
-import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mms.core.errors import BadRequest, Error
+from mms.core.errors import BadRequest, Error, StatusError
 from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensor, Tensors, TensorSpec
-from mms.core.tfs_routes import Route
-from mms.instance import gpu
 from mms.instance.conventions.cortex.clients import ModelClient
 from mms.instance.runtimes.batch_limits import batch_policy
 from mms.ipc.plan import InstanceSpec
 from mms.loading import layout
-from mms.tensors.runtime import Runtime
+from mms.tensors.model_set import ModelSet, Servable
 
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 
 
-class _SavedModel(NamedTuple):
-    signature: Signature
-    run: Callable[[str, Tensors], Tensors]
-
-
 class TensorFlowClient(ModelClient):
-    """The runtime serves the versions that it started with, and any others are loaded here."""
+    """The instance has the versions that it started with, and any others are loaded here."""
 
-    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
-        self._spec, self._runtime = spec, runtime
+    def __init__(self, spec: InstanceSpec, models: ModelSet) -> None:
+        self._spec = spec
         self._unclaimed = {
-            (name, path): Route(name, number)
+            (name, path): models.get(name, number)
             for name, versions in spec.plan.servables.items()
             for number, path in versions.items()
         }
         super().__init__(spec, self._load)
-        if self._unclaimed:  # now, while the files are those that the runtime read
+        if self._unclaimed:  # They are claimed now, while the files are those that the instance read.
             for name, number in self._store.catalogue.listing:
                 self.get_model(name, number)
             self._unclaimed.clear()
@@ -44,53 +36,32 @@ class TensorFlowClient(ModelClient):
     def predict(
         self, model_input: object, model_name: str | None = None, model_version: str | int = "latest"
     ) -> dict[str, list[Any]]:
-        signature, run = self.get_model(model_name, model_version)
-        outputs = run(signature.name, _fit(model_input, signature.inputs))
+        signature, servable = self.get_model(model_name, model_version)
+        outputs = servable.run(signature.name, _fit(model_input, signature.inputs))
         return {name: _flat_list(tensor) for name, tensor in outputs.items()}
 
-    def _load(self, name: str, folder: Path) -> _SavedModel:
+    def _load(self, name: str, folder: Path) -> tuple[Signature, Servable]:
         if not (servables := layout.survey(folder, name, single_model=False).servables):
             raise layout.nothing_found(folder, name, str(folder))
         number, path = max(servables[name].items())
-        if route := self._unclaimed.get((name, path)):
-            return self._from_runtime(route)
-        return self._from_files(name, number, path)
+        servable = self._unclaimed.get((name, path)) or self._from_files(name, number, path)
+        return servable.signatures[self._choose(name, servable.signatures)], servable
 
-    def _from_runtime(self, route: Route) -> _SavedModel:
-        runtime = self._runtime
-        reply = json.loads(runtime.rest(Route(route.name, route.version, verb="metadata"), b"", None))
-        chosen = self._choose(route.name, reply["metadata"]["signature_def"]["signature_def"])
-        return _SavedModel(
-            runtime.signature(route, chosen), lambda key, inputs: runtime.predict(route, key, inputs, None)
-        )
+    def _from_files(self, name: str, number: int, path: str) -> Servable:
+        # Beside a child server, this process may be unable to import TensorFlow.
+        from mms.instance.runtimes import tensorflow
 
-    def _from_files(self, name: str, number: int, path: str) -> _SavedModel:
-        # Imported here: beside a child engine, this process may be unable to load TensorFlow.
-        from mms.engine.options import Options
-        from mms.engine.servable import Servable
-        from mms.engine.warmup import warm_up
-
-        settings = self._spec.plan.settings
-        options = Options(
-            intra_op_threads=settings.intra_op_threads,
-            inter_op_threads=settings.inter_op_threads,
-            gpu_memory_fraction=settings.gpu_memory_fraction,
-            batching=batch_policy(settings),
-        )
         try:
-            servable = Servable(name, number, path, options)
-            warm_up(servable, path, options)
-        except Error as error:  # the request was fine, whatever code TensorFlow gives to a broken model
+            runtime = tensorflow.load(path, self._spec)
+        except (
+            StatusError
+        ) as error:  # The request was fine, whatever code TensorFlow gives to a broken model.
             raise Error(f"model {name} failed to load: {error}") from None
-        if not servable.session.has_gpu():
-            gpu.fall_back_to_cpu(
-                self._spec.device, "TensorFlow does not see it; install tensorflow[and-cuda]"
-            )
-        return _SavedModel(servable.signatures[self._choose(name, servable.signatures)], servable.run)
+        return Servable(name, number, runtime, batch_policy(self._spec.plan.settings))
 
     def _choose(self, name: str, signatures: Collection[str]) -> str:
-        models = self._spec.plan.options["models"]
-        key = models["signature_keys"].get(name) or models["signature_key"]
+        models = self._spec.plan.options.models
+        key = models.signature_keys.get(name) or models.signature_key
         keys = sorted(each for each in signatures if each[:2] != "__")
         wanted = [key] if key else keys if len(keys) == 1 else ["predict", DEFAULT_SIGNATURE]
         if not (chosen := next((each for each in wanted if each in keys), None)):
@@ -114,7 +85,7 @@ class OnnxClient(ModelClient):
 
 
 def _load_onnx(spec: InstanceSpec, path: Path) -> dict[str, Any]:
-    from mms.instance.runtimes.onnx import open_session  # onnxruntime is an extra
+    from mms.instance.runtimes.onnx import open_session  # ONNX Runtime is an extra.
 
     files = [path] if path.is_file() else sorted(path.glob("*.onnx"))
     if len(files) != 1:

@@ -17,21 +17,21 @@ from mms.instance.conventions.mms_handle.batch import Batch, LiveContext, Thread
 from mms.ipc.messages import Request, Response
 from mms.ipc.plan import InstanceSpec, Plan
 from mms.loading.detection.handle import locate
-from mms.tensors.runtime import Runtime
+from mms.tensors.model_set import ModelSet
 
 _Handle: TypeAlias = Callable[[list[dict[str, Any]] | None, Context], object]
 
 
 class Service:
-    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
+    def __init__(self, spec: InstanceSpec, models: ModelSet) -> None:
         plan = spec.plan
         self._decode = plan.settings.decode_input_request
         self._context = (ThreadedContext if plan.threads > 1 else LiveContext)(
             plan.name,
             plan.folder,
-            plan.options.get("manifest"),
+            plan.options.manifest,
             plan.settings.batch_size,
-            None if spec.device.gpu is None else 0,  # an instance sees only its own GPU
+            None if spec.device.gpu is None else 0,  # An instance sees only its own GPU.
             mms.__version__,
         )
         self._handle = _initialize(plan, self._context)
@@ -47,15 +47,21 @@ class Service:
         except Exception as cause:
             return batch.fail(user_code.as_error(cause, Unavailable.status))
         finally:
-            context.batch = LiveContext.batch  # or an idle instance would hold on to its last bodies
-            if context.metrics.store:
-                self._emit_metrics()
+            if batch.last_stream:  # A generator reads the context and adds metrics while it is sent.
+                batch.last_stream.then(self._end_call)
+            else:
+                self._end_call()
+
+    def _end_call(self) -> None:
+        self._context.batch = LiveContext.batch  # An idle instance must not keep its last bodies.
+        if self._context.metrics.store:
+            self._emit_metrics()
 
     def _emit_metrics(self) -> None:
         store = self._context.metrics.store
         while True:
             try:
-                metric = store.pop(0)  # one at a time, because other threads add and take too
+                metric = store.pop(0)  # Other threads add and take too, so the list is not copied.
             except IndexError:
                 return
             try:
@@ -120,4 +126,4 @@ def _only_class(module: ModuleType, function: str) -> type:
     return services[0]
 
 
-start = Service
+load = Service

@@ -10,56 +10,56 @@ import orjson
 
 from mms.context import Context, RequestProcessor
 from mms.core.errors import BadRequest, Error, Unavailable
-from mms.instance import user_code
+from mms.instance import responses, user_code
 from mms.ipc.messages import JSON, Request, Response
 from mms.payloads import media
 from mms.payloads.forms import parse_form
+from mms.payloads.text import to_text
 
-_LONG_NUMBER = re.compile(rb"[0-9]{19}")
+_LONG_NUMBER = re.compile(r"[0-9]{19}")
 
 _REQUEST_ID = "x-request-id"
-_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-z]+")
-# The front end frames the response, and a handler's word on that could only contradict it.
-_FRAMING = frozenset(
-    {"connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer"}
-    | {"transfer-encoding", "upgrade"}
-)
 
 
 class Batch:
     """Requests that cannot be decoded are left out of `data`, and get their own 400."""
 
-    __slots__ = ("_accepted", "_processors", "_refused", "data", "ids")
+    __slots__ = ("_accepted", "_processors", "_refused", "data", "ids", "last_stream")
 
     def __init__(self, requests: list[Request], decode: bool) -> None:
         self.data: list[dict[str, Any]] = []
         self.ids: dict[int, str] = {}
-        self._accepted: list[tuple[dict[str, str], dict[str, str]]] = []  # headers, and inputs' types
+        self.last_stream: Response | None = None
+        self._accepted: list[tuple[Request, dict[str, str]]] = []  # Each has its inputs' content types.
         self._refused: list[tuple[int, Error]] = []
         self._processors: list[RequestProcessor] | None = None
         for position, request in enumerate(requests):
             try:
                 inputs, types = _read(request, decode)
-            except BadRequest as error:
+            except Error as error:
                 self._refused.append((position, error))
                 continue
             self.ids[len(self.data)] = request.headers.get(_REQUEST_ID) or os.urandom(16).hex()
             self.data.append(inputs)
-            self._accepted.append((request.headers, types))
+            self._accepted.append((request, types))
 
     @property
     def processors(self) -> list[RequestProcessor]:
-        """Built on first use, because most handlers never look."""
+        """They are built on first use, because most handlers never look."""
         if self._processors is None:
             self._processors = [
-                RequestProcessor({name: {"content-type": each} for name, each in types.items()} | headers)
-                for headers, types in self._accepted
+                RequestProcessor(
+                    {key: {"content-type": each} for key, each in types.items()} | request.headers
+                )
+                for request, types in self._accepted
             ]
         return self._processors
 
     def answer(self, results: object) -> list[Response | Error]:
         count = len(self._accepted)
         if not isinstance(results, list) or len(results) != count:
+            if count == 1 and hasattr(results, "__next__"):  # The handler itself is a generator.
+                return self.answer([results])
             found = f"a list of {len(results)}" if isinstance(results, list) else type(results).__name__
             raise Unavailable(f"the handler must return a list of {count}, one for each request, not {found}")
         replies = (
@@ -78,22 +78,19 @@ class Batch:
     def _respond(self, index: int, result: object) -> Response | Error:
         if type(result) is bytes and not self._processors:
             return Response(result, None)
-        content_type: str | None = JSON
-        if isinstance(result, str):
-            content_type = "text/plain; charset=utf-8"
-        elif isinstance(result, (bytes, bytearray, memoryview)):
-            content_type = None
-        status, headers = 200, None
         try:
+            response = responses.to_response(result, self._accepted[index][0], bytes_type=None)
             if self._processors:
-                status = user_code.checked_status(self._processors[index].get_response_status_code())
-                headers = _checked(self._processors[index].get_response_headers())
-                content_type = headers.pop("content-type", content_type)
-            return Response(user_code.to_bytes(result), content_type, status, headers)
-        except Error as error:
-            return Unavailable(error.message)
-        except (TypeError, ValueError, RecursionError) as cause:
-            return Unavailable(f"the handler's result cannot be sent: {cause}")
+                chosen = self._processors[index]
+                responses.set_head(response, chosen.get_response_status_code(), chosen.get_response_headers())
+        except Exception as cause:
+            if hasattr(result, "__next__"):  # A generator has run the handler's own code.
+                return user_code.as_error(cause, Unavailable.status)
+            is_ours = isinstance(cause, Error)
+            return Unavailable(str(cause) if is_ours else f"the handler's result cannot be sent: {cause}")
+        if type(response.body) is not bytes:
+            self.last_stream = response
+        return response
 
 
 class LiveContext(Context):
@@ -127,48 +124,38 @@ class ThreadedContext(LiveContext):
 def _read(request: Request, decode: bool) -> tuple[dict[str, Any], dict[str, str]]:
     """A request's inputs by name, and their content types."""
     declared = request.headers.get("content-type", "")
-    name = media.parse_media_type(declared).name
+    media_type = media.parse_media_type(declared)
     inputs: dict[str, Any] = {}
     types: dict[str, str] = {}
     if request.query and not request.path.startswith("/predictions/"):
         for part in parse_form(request.query.encode("latin-1", "replace"), media.URL_ENCODED):
             inputs[part.name], types[part.name] = bytearray(part.data), ""
-    if name in (media.MULTIPART, media.URL_ENCODED):
+    if media_type.name in (media.MULTIPART, media.URL_ENCODED):
         for part in parse_form(request.body, declared):
             types[part.name] = part.content_type or ""
-            kind = media.parse_media_type(types[part.name]).name if decode and part.filename else ""
+            kind = media.parse_media_type(types[part.name]) if decode and part.filename else None
             inputs[part.name] = _decode(part.data, kind, f"The form's file {part.name!r:.80}")
     else:
-        inputs["body"] = _decode(request.body, name if decode else "", "The request body")
+        inputs["body"] = _decode(request.body, media_type if decode else None, "The request body")
         types["body"] = declared
     return inputs, types
 
 
-def _parse_json(data: bytes) -> Any:
+def _parse_json(text: str) -> Any:
     """Handlers expect Python's reading. orjson's is the same, but it refuses NaN and rounds long integers."""
-    if not _LONG_NUMBER.search(data):
+    if not _LONG_NUMBER.search(text):
         try:
-            return orjson.loads(data)
+            return orjson.loads(text)
         except ValueError:
             pass
-    return json.loads(data.decode().removeprefix("\ufeff"))
+    return json.loads(text)
 
 
-def _decode(data: bytes, media_type: str, subject: str) -> Any:
+def _decode(data: bytes, media_type: media.MediaType | None, subject: str) -> Any:
+    if not media_type or not (media_type.name == JSON or media_type.name.startswith("text")):
+        return bytearray(data)
+    text = to_text(data, media_type, subject)
     try:
-        if media_type == JSON:
-            return _parse_json(data)
-        return data.decode() if media_type.startswith("text") else bytearray(data)
+        return _parse_json(text) if media_type.name == JSON else text
     except (ValueError, RecursionError) as error:
-        expected = "JSON" if media_type == JSON else "UTF-8"
-        raise BadRequest(f"{subject} is not valid {expected}: {error}") from None
-
-
-def _checked(headers: dict[str, Any]) -> dict[str, str]:
-    checked = {}
-    for key, value in headers.items():
-        if not _HEADER_NAME.fullmatch(name := str(key).lower()):
-            raise Error(f"the handler set a header named {key!r:.80}, which is not a valid name")
-        if value is not None and name not in _FRAMING:
-            checked[name] = user_code.checked_header(key, value)
-    return checked
+        raise BadRequest(f"{subject} is not valid JSON: {error}") from None

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from mms import payloads
 from mms.core import attributes
 from mms.core.errors import Error
 from mms.core.tfs_routes import Route
-from mms.instance import user_code
+from mms.instance import responses, user_code
+from mms.instance.conventions import Handler, one_by_one
 from mms.instance.fork_guard import exit_if_forked
 from mms.ipc.messages import JSON, Request, Response
 from mms.ipc.plan import InstanceSpec
-from mms.tensors.runtime import Runtime
+from mms.protocols import invoke
+from mms.tensors.model_set import ModelSet
 
 
 class Context(NamedTuple):
@@ -33,9 +34,9 @@ class Context(NamedTuple):
 
 
 class Script:
-    def __init__(self, spec: InstanceSpec, runtime: Runtime) -> None:
+    def __init__(self, spec: InstanceSpec, models: ModelSet) -> None:
         self._plan = plan = spec.plan
-        self._runtime = runtime
+        self._models = models
         self._origin = f"http://localhost:{spec.rest_port}"
         self._grpc_port = str(spec.grpc_port) if plan.single_model else spec.grpc_port
         self._channel = _open_channel(spec.grpc_port)
@@ -65,7 +66,9 @@ class Script:
     def __call__(self, request: Request) -> Response:
         headers = request.headers
         custom = headers.get(attributes.HEADER)
-        chosen = attributes.parse_attributes(custom or "", self._plan.name, self._plan.single_model)
+        chosen = attributes.parse_attributes(
+            custom or "", self._plan.name, self._plan.single_model, request.version
+        )
         context = Context(
             chosen.name,
             chosen.version,
@@ -80,7 +83,7 @@ class Script:
             self._timeout,
         )
         if self._whole:
-            return _to_response(self._whole(io.BytesIO(request.body), context), "handler")
+            return _to_response(self._whole(io.BytesIO(request.body), context), request, "handler")
         return self._run_halves(request, chosen.route, context)
 
     def _run_halves(self, request: Request, route: Route, context: Context) -> Response:
@@ -91,16 +94,17 @@ class Script:
             # A body that was passed through is converted as if there were no script.
             if body != request.body or body[:1] == b"{":
                 content_type = JSON
+        accept = JSON if self._after else context.accept_header
         try:
-            status, reply = 200, payloads.to_reply(self._runtime, route, body, content_type, request.deadline)
+            reply = invoke.serve(self._models, route, body, content_type, accept, request.deadline)
         except Error as error:
-            if not self._after or error.status in (415, 504):  # neither is an answer of TF Serving's
+            if not self._after or error.status in (415, 504):  # TF Serving gives neither.
                 raise
-            status, reply = error.status, orjson.dumps({"error": error.message})
+            reply = Response(orjson.dumps({"error": error.message}), status=error.status)
         if not self._after:
-            return payloads.encode_reply(reply, context.accept_header)
-        result = self._after(self._as_reply(status, reply, context.rest_uri), context)
-        return _to_response(result, "output_handler", status)
+            return reply
+        result = self._after(self._as_reply(reply.status, reply.read(), context.rest_uri), context)
+        return _to_response(result, request, "output_handler", reply.status)
 
 
 @functools.lru_cache(maxsize=256)
@@ -109,7 +113,7 @@ def _path(route: Route) -> str:
 
 
 def _open_channel(port: int | None) -> Any:
-    import grpc  # here, so that a model's own copy wins
+    import grpc  # It is imported here, so that a model's own copy wins.
 
     unlimited = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
     return grpc.insecure_channel(f"127.0.0.1:{port}", [*unlimited, ("grpc.enable_http_proxy", 0)])
@@ -118,18 +122,21 @@ def _open_channel(port: int | None) -> Any:
 def _to_request_body(value: Any) -> bytes:
     if value is None:
         raise Error("input_handler returned None; it must return the body of the request to the model")
-    return user_code.to_bytes(value.read() if hasattr(value, "read") else value)
+    return responses.to_bytes(value.read() if hasattr(value, "read") else value)
 
 
-def _to_response(result: Any, function: str, status: int = 200) -> Response:
+def _to_response(result: Any, request: Request, function: str, status: int = 200) -> Response:
     if isinstance(result, (tuple, list)) and len(result) == 2:
         body, content_type = result
     elif hasattr(result, "__next__"):
         body, content_type = result, None
     else:
         raise Error(f"{function} must return (body, content_type), but returned {result!r:.80}")
-    content_type = user_code.checked_header("Content-Type", content_type) if content_type else JSON
-    return Response(user_code.to_body(b"" if body is None else body), content_type, status)
+    response = responses.to_response(b"" if body is None else body, request)
+    response.status = status
+    response.content_type = responses.checked_header("Content-Type", content_type) if content_type else JSON
+    return response
 
 
-start = Script
+def load(spec: InstanceSpec, models: ModelSet) -> Handler:
+    return one_by_one(Script(spec, models))

@@ -9,62 +9,60 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
+from mms.catalog import FEEDBACK, TFS_REST
 from mms.core.errors import BadRequest, NotFound
-from mms.core.tfs_routes import Route
+from mms.core.tfs_routes import parse_route
 from mms.instance import user_code
-from mms.instance.conventions import Handler
+from mms.instance.conventions import Handler, one_by_one
 from mms.instance.conventions.workflow.calls import Calls
 from mms.instance.conventions.workflow.ensemble import EnsembleHandler
 from mms.instance.fork_guard import exit_if_forked
+from mms.instance.responses import to_response
 from mms.ipc.messages import JSON, Request, Response
-from mms.ipc.plan import InstanceSpec, Plan
-from mms.tensors.runtime import Runtime
-from mms.workflows.definition import FEEDBACK, IN, Definition, Kind, Step
+from mms.ipc.plan import InstanceSpec
+from mms.loading.detection.workflow import WorkflowOptions
+from mms.tensors.model_set import ModelSet
+from mms.workflows.definition import IN, OUT, Kind, Step
 from mms.workflows.evaluation import evaluate
 from mms.workflows.payload import Payload, Value, as_input, encoded, parsed
 
 _MAX_THREADS = 1024
-_MARGIN_S = 0.05  # steps give up this much before the caller does, so that it learns which was late
+_MARGIN_S = 0.05  # Steps give up this long before the caller does, so that it learns which was late.
 
 
-def start(spec: InstanceSpec, runtime: Runtime) -> Handler:
+def load(spec: InstanceSpec, models: ModelSet) -> Handler:
     plan, calls, executor = spec.plan, Calls(spec), ThreadPoolExecutor(_MAX_THREADS)
-    definition: Definition = plan.options["definition"]
+    options: WorkflowOptions = plan.options
+    ensemble = options.definition.ensemble
     answer: Callable[[Request], Payload] = (
-        EnsembleHandler(definition.ensemble, spec.id, calls, executor)
-        if definition.ensemble
-        else _Steps(plan, calls, executor)
+        EnsembleHandler(ensemble, spec.id, calls, executor) if ensemble else _Steps(options, calls, executor)
     )
 
-    def run(request: Request) -> Payload:
+    def respond(request: Request) -> Response:
+        if is_tfs := request.operation == TFS_REST:
+            if parse_route(request.method, request.path).verb != "predict":
+                raise NotFound(f"{plan.name} is a workflow, which has only `predict` of TF Serving's API.")
+            request = Request(
+                request.body, request.headers | {"content-type": JSON}, deadline=request.deadline
+            )
         calls.check_for_loop(request)
         margin_s = min(_MARGIN_S, (request.deadline - time.monotonic()) / 10)
-        return answer(dataclasses.replace(request, deadline=request.deadline - margin_s))
+        reply = answer(dataclasses.replace(request, deadline=request.deadline - margin_s))
+        return Response(reply.stream or reply.body, JSON if is_tfs else reply.content_type)
 
-    def handle(request: Request) -> Response:
-        reply = run(request)
-        return Response(reply.body, reply.content_type)
-
-    def rest(route: Route, body: bytes, deadline: float) -> bytes:
-        if route.verb != "predict":
-            raise NotFound(f"{plan.name} is a workflow, which has only `predict` of TF Serving's API.")
-        return run(Request(body, {"content-type": JSON}, deadline=deadline)).body
-
-    # TF Serving's routes enter below the handler, where a workflow has nothing but itself.
-    vars(runtime)["rest"] = rest
-    return handle
+    return one_by_one(respond)
 
 
 class _Steps:
-    def __init__(self, plan: Plan, calls: Calls, executor: Executor) -> None:
-        self._steps: dict[str, Step] = plan.options["definition"].steps
-        self._functions = _import_functions(plan.options["functions"])
+    def __init__(self, options: WorkflowOptions, calls: Calls, executor: Executor) -> None:
+        self._steps = options.definition.steps
+        self._functions = _import_functions(options.functions)
         self._calls, self._executor = calls, executor
 
     def __call__(self, request: Request) -> Payload:
-        if request.method == FEEDBACK:
+        if request.operation == FEEDBACK:
             raise BadRequest("Only an ensemble takes feedback.")
-        over = threading.Event()  # lets the other steps stop waiting once one has failed
+        over = threading.Event()  # It lets the other steps stop waiting once one has failed.
         call = functools.partial(self._call, request, over)
         payload = Payload(request.body, request.headers.get("content-type"))
         try:
@@ -75,9 +73,12 @@ class _Steps:
     def _call(self, request: Request, over: threading.Event, step: Step, arguments: list[Value]) -> Value:
         try:
             if step.kind is Kind.FUNCTION:
-                result = self._functions[step.callee](*map(parsed, arguments))
+                response = to_response(self._functions[step.callee](*map(parsed, arguments)), request)
+                if step is self._steps[OUT] and not isinstance(response.body, bytes):
+                    return Payload(b"", response.content_type, response.body)
+                result = Payload(response.read(), response.content_type)
                 exit_if_forked()  # A fork would share the client's connections.
-                return Payload.of(result)
+                return result
             (source,) = arguments
             payload = source if step.arguments == (IN,) and isinstance(source, Payload) else as_input(source)
             return self._calls.model(step.callee, payload, request, over.is_set)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 import orjson
 
+from mms.catalog import Trait
 from mms.client.client import Client
+from mms.client.link import never
 from mms.core import attributes
 from mms.core.errors import Error, NotFound
 from mms.ipc.messages import Request
@@ -36,8 +38,8 @@ class _Client(Client):
 class Calls:
     def __init__(self, spec: InstanceSpec) -> None:
         plan = spec.plan
-        self._name, self._keys = plan.name, plan.options["keys"]
-        self._client = _Client(plan.options["server"], spec.paths)
+        self._name, self._keys = plan.name, plan.options.keys
+        self._client = _Client(plan.options.server, spec.paths)
 
     def check_for_loop(self, request: Request) -> None:
         """Workflows that call each other by name can be made into a cycle after they are registered."""
@@ -57,13 +59,13 @@ class Calls:
     def sibling(self, instance_id: str, request: Request) -> Payload:
         """Hand a request to another instance of this workflow."""
         (model,) = self._client.loads(address := f"@{instance_id}")
-        if model.name != self._name or not model.is_workflow:
+        if model.name != self._name or Trait.MEMBERS not in model.traits:
             raise NotFound(f"This id is not from {self._name}.")
-        return self._send(address, request, bool)
+        return self._send(address, request, never)
 
     def _send(self, name: str, request: Request, is_over: Callable[[], bool]) -> Payload:
         reply = self._client.invoke(name, request, caller_left=is_over)
-        body = reply.body if isinstance(reply.body, bytes) else b"".join(reply.body)
+        body = reply.read()
         if reply.status >= 400:
             raise Error(_cause(body), reply.status)
         return Payload(body, reply.content_type)

@@ -9,39 +9,40 @@ from concurrent.futures import Executor, Future, as_completed, wait
 from statistics import mode
 from typing import Any
 
+from mms.catalog import FEEDBACK
 from mms.core.errors import BadRequest, Error, NotFound
 from mms.instance.conventions.workflow.calls import Calls
 from mms.ipc.messages import Request
 from mms.workflows import policy, voting
 from mms.workflows.ballots import Ballot, Ballots
-from mms.workflows.definition import FEEDBACK, Ensemble
+from mms.workflows.definition import Ensemble
 from mms.workflows.payload import Payload
 
 _REMEMBERED_ROWS = 20_000
 
-Answers = dict[str, list[Any]]  # each member's rows
+Answers = dict[str, list[Any]]  # These are each member's rows.
 
 
 class EnsembleHandler:
     def __init__(self, ensemble: Ensemble, instance_id: int, calls: Calls, executor: Executor) -> None:
         self._ensemble, self._id, self._calls, self._executor = ensemble, str(instance_id), calls, executor
-        self._lock = threading.Lock()  # for the three below
+        self._lock = threading.Lock()  # It guards the three fields below.
         self._learned = policy.Learned()
         self._timings: dict[str, policy.Timing] = {}
         self._ballots = Ballots(_REMEMBERED_ROWS)
 
     def __call__(self, request: Request) -> Payload:
         payload = Payload(request.body, request.headers.get("content-type"))
-        if request.method == FEEDBACK:
+        if request.operation == FEEDBACK:
             return self._take_feedback(payload.parsed(), request)
         with self._lock:
             now = time.monotonic()
             asked = policy.select(self._ensemble, self._learned, self._timings, now)
-            for member in self._timings.keys() & asked:  # so only one request gives a slow member its try
+            for member in self._timings.keys() & asked:  # Only one request retries a slow member.
                 self._timings[member] = self._timings[member]._replace(asked_at=now)
         answers, left_out = self._ask(asked, payload, request, self._ensemble.latency_ms)
         predictions, reply_id = self._combine(answers), f"{self._id}-{secrets.token_hex(8)}"
-        with contextlib.suppress(Error):  # a mean may be of something that has no labels
+        with contextlib.suppress(Error):  # A mean may be of something that has no labels.
             ballots = _ballots(answers, predictions)
             with self._lock:
                 self._ballots.put(reply_id, ballots)
@@ -63,7 +64,7 @@ class EnsembleHandler:
 
         futures = {member: self._executor.submit(ask, member) for member in members}
         wait(futures.values(), target_ms and target_ms / 1000)
-        if not any(map(_has_succeeded, futures.values())):  # a late answer is better than none
+        if not any(map(_has_succeeded, futures.values())):  # A late answer is better than none.
             any(map(_has_succeeded, as_completed(futures.values())))
         done = {member: future for member, future in futures.items() if future.done()}
         over.set()

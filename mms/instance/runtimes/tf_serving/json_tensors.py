@@ -8,12 +8,10 @@ from mms.tensors.json_encoding import to_writable
 from mms.tensors.json_parsing import parse
 
 
-def write_request(signature: Signature, inputs: Tensors) -> bytes:
+def write_request(signature: str, inputs: Tensors) -> bytes:
     # The suffix asks for base64, which carries any bytes.
     values = {name: to_writable(tensor, exact=True, name="_bytes") for name, tensor in inputs.items()}
-    return orjson.dumps(
-        {"signature_name": signature.name, "inputs": values}, option=orjson.OPT_SERIALIZE_NUMPY
-    )
+    return orjson.dumps({"signature_name": signature, "inputs": values}, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def read_reply(signature: Signature, reply: bytes) -> Tensors:

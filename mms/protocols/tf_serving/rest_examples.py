@@ -8,25 +8,37 @@ import orjson
 
 from mms.core.errors import InvalidArgument
 from mms.core.tfs_routes import Route
+from mms.protocols.tf_serving.examples import classify, regress
+from mms.protocols.tf_serving.protos import classification_pb2, regression_pb2
 from mms.tensors.json_decoding import is_base64, to_bytes, to_tensor
 from mms.tensors.json_encoding import to_writable
 from mms.tensors.json_parsing import parse, preview
 from mms.tensors.json_predict import signature_name
+from mms.tensors.model_set import ModelSet
 
 _FEATURE_KINDS = {float: "float_list", int: "int64_list", bool: "int64_list", str: "bytes_list"}
 
 
-def decode(body: bytes, route: Route, request: Any) -> Any:
-    """Fill and return an empty ClassificationRequest or RegressionRequest."""
-    document = parse(body)
-    spec = request.model_spec
-    spec.name = route.name
-    spec.signature_name = _text(signature_name(document))
-    if route.version is not None:
-        spec.version.value = route.version
-    elif route.label is not None:
-        spec.version_label = route.label
+def serve(models: ModelSet, route: Route, body: bytes, deadline: float | None) -> bytes:
+    is_classify = route.verb == "classify"
+    request = _decode(
+        body,
+        classification_pb2.ClassificationRequest() if is_classify else regression_pb2.RegressionRequest(),
+    )
+    servable = models.get(route.name, route.version, route.label)
+    if not is_classify:
+        regressions = regress(servable, request, deadline).result.regressions
+        return orjson.dumps({"results": _floats([each.value for each in regressions])})
+    rows = [row.classes for row in classify(servable, request, deadline).result.classifications]
+    labels = [entry.label for row in rows for entry in row]
+    pairs = zip(labels, _floats([entry.score for row in rows for entry in row]), strict=True)
+    return orjson.dumps({"results": [list(islice(pairs, len(row))) for row in rows]})
 
+
+def _decode(body: bytes, request: Any) -> Any:
+    """Fill and return an empty request."""
+    document = parse(body)
+    request.model_spec.signature_name = _text(signature_name(document))
     if "context" in document:
         target = request.input.example_list_with_context
         _fill_example(target.context, document["context"])
@@ -44,17 +56,6 @@ def decode(body: bytes, route: Route, request: Any) -> Any:
     for features in examples:
         _fill_example(target.examples.add(), features)
     return request
-
-
-def encode_classifications(result: Any) -> bytes:
-    rows = [row.classes for row in result.classifications]
-    labels = [entry.label for row in rows for entry in row]
-    pairs = zip(labels, _floats([entry.score for row in rows for entry in row]), strict=True)
-    return orjson.dumps({"results": [list(islice(pairs, len(row))) for row in rows]})
-
-
-def encode_regressions(result: Any) -> bytes:
-    return orjson.dumps({"results": _floats([regression.value for regression in result.regressions])})
 
 
 def _floats(values: list[float]) -> Any:

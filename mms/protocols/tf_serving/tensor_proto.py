@@ -8,7 +8,7 @@ import numpy as np
 
 from mms.core.errors import InvalidArgument
 from mms.core.signature import Tensor
-from mms.engine.protos import tensor_pb2, types_pb2
+from mms.protocols.tf_serving.protos import tensor_pb2, types_pb2
 
 # For each of TensorFlow's types: NumPy's type, the typed field, and what that field holds if not the values.
 _TYPES: dict[int, tuple[Any, str, Any]] = {

@@ -4,40 +4,45 @@ import numpy as np
 
 from mms.core.errors import Code, InvalidArgument, StatusError
 from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensor
-from mms.engine.inference import describe
-from mms.engine.protos import classification_pb2, inference_pb2, input_pb2, model_pb2, regression_pb2
-from mms.engine.servable import Servable
+from mms.protocols.tf_serving.protos import (
+    classification_pb2,
+    inference_pb2,
+    input_pb2,
+    model_pb2,
+    regression_pb2,
+)
+from mms.tensors.model_set import Servable
+from mms.tensors.runtime import TfServingNative
 
 CLASSIFY = "tensorflow/serving/classify"
 REGRESS = "tensorflow/serving/regress"
 
 
 def classify(
-    servable: Servable,
-    request: classification_pb2.ClassificationRequest,
-    deadline: float | None,
-    *,
-    check_method: bool,
+    servable: Servable, request: classification_pb2.ClassificationRequest, deadline: float | None
 ) -> classification_pb2.ClassificationResponse:
-    signature = _signature(servable, request.model_spec, CLASSIFY, check_method)
+    signature = _signature(servable, request.model_spec, CLASSIFY)
     response = classification_pb2.ClassificationResponse()
     _classify(response.result, servable, signature, _serialize(request.input), deadline)
-    describe(response.model_spec, servable, signature.name)
+    response.model_spec.CopyFrom(model_spec(servable, signature.name))
     return response
 
 
 def regress(
-    servable: Servable,
-    request: regression_pb2.RegressionRequest,
-    deadline: float | None,
-    *,
-    check_method: bool,
+    servable: Servable, request: regression_pb2.RegressionRequest, deadline: float | None
 ) -> regression_pb2.RegressionResponse:
-    signature = _signature(servable, request.model_spec, REGRESS, check_method)
+    signature = _signature(servable, request.model_spec, REGRESS)
     response = regression_pb2.RegressionResponse()
     _regress(response.result, servable, signature, _serialize(request.input), deadline)
-    describe(response.model_spec, servable, signature.name)
+    response.model_spec.CopyFrom(model_spec(servable, signature.name))
     return response
+
+
+def model_spec(servable: Servable, signature_name: str) -> model_pb2.ModelSpec:
+    """This tells in a reply what answered."""
+    return model_pb2.ModelSpec(
+        name=servable.name, version={"value": servable.version}, signature_name=signature_name
+    )
 
 
 def shared_spec(request: inference_pb2.MultiInferenceRequest) -> model_pb2.ModelSpec:
@@ -50,17 +55,13 @@ def shared_spec(request: inference_pb2.MultiInferenceRequest) -> model_pb2.Model
 
 
 def multi_inference(
-    servable: Servable,
-    request: inference_pb2.MultiInferenceRequest,
-    deadline: float | None,
-    *,
-    check_method: bool,
+    servable: Servable, request: inference_pb2.MultiInferenceRequest, deadline: float | None
 ) -> inference_pb2.MultiInferenceResponse:
     tasks: dict[str, str] = {}
     for task in request.tasks:
         if task.method_name not in (CLASSIFY, REGRESS):
             raise StatusError(Code.UNIMPLEMENTED, f"Unsupported signature method_name: {task.method_name}")
-        name = _signature(servable, task.model_spec, task.method_name, check_method).name
+        name = _signature(servable, task.model_spec, task.method_name).name
         if name in tasks:
             raise InvalidArgument(f"Duplicate evaluation of signature: {name}")
         tasks[name] = task.method_name
@@ -72,18 +73,19 @@ def multi_inference(
             _classify(result.classification_result, servable, servable.signatures[name], examples, deadline)
         else:
             _regress(result.regression_result, servable, servable.signatures[name], examples, deadline)
-        describe(result.model_spec, servable, name)
+        result.model_spec.CopyFrom(model_spec(servable, name))
     return response
 
 
-def _signature(servable: Servable, spec: model_pb2.ModelSpec, method: str, check_method: bool) -> Signature:
+def _signature(servable: Servable, spec: model_pb2.ModelSpec, method: str) -> Signature:
     name = spec.signature_name or DEFAULT_SIGNATURE
     signature = servable.signatures.get(name)
     if signature is None:
         raise InvalidArgument(f"No signature was found with the name: {name}")
     kind = "classification" if method == CLASSIFY else "regression"
-    declared = servable.definitions.signature_def[name].method_name
-    if check_method and declared != method:
+    runtime = servable.runtime
+    assert isinstance(runtime, TfServingNative)
+    if runtime.checks_methods and (declared := runtime.signature_defs[name]["method_name"]) != method:
         raise InvalidArgument(f"Expected {kind} signature method_name to be {method}. Was: {declared}")
     if len(signature.inputs) != 1:
         raise InvalidArgument(f"Expected one input Tensor, but signature {name} has {len(signature.inputs)}")

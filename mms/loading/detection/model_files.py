@@ -1,36 +1,36 @@
-"""ONNX files, with or without SageMaker's `inference.py`."""
+"""Models that are one file each, such as ONNX's, with or without SageMaker's `inference.py`."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
+from mms.catalog import RuntimeSpec
 from mms.core.errors import BadRequest
 from mms.loading import layout
 from mms.loading.detected import Candidate, DetectedModel
 from mms.loading.detection.saved_model import with_script
 from mms.loading.tree import walk
 
-_USUAL_NAME = "model.onnx"
 
-
-def detect(candidate: Candidate) -> DetectedModel | None:
-    root = candidate.root
+def detect(candidate: Candidate, runtime: RuntimeSpec) -> DetectedModel | None:
+    root, suffixes = candidate.root, runtime.suffixes
     listings = walk(root).listings.items()
-    files = [path / name for path, listing in listings for name in listing.files if name.endswith(".onnx")]
+    files = [path / name for path, listing in listings for name in listing.files if name.endswith(suffixes)]
     if not files:
         return None
+    usual = f"model{files[0].suffix}"
     # Hugging Face keeps quantised variants beside the model itself.
-    chosen = [file for file in files if file.name == _USUAL_NAME or file.with_name(_USUAL_NAME) not in files]
+    chosen = [file for file in files if file.name == usual or file.with_name(usual) not in files]
     versions = _versions(chosen)
     if not versions:
         raise BadRequest(
-            f"ambiguous layout: found {_show(files, root)}; expected one ONNX file, one called "
-            f"{_USUAL_NAME} beside the others, or VERSION/{_USUAL_NAME}. A file's own path also loads"
+            f"ambiguous layout: found {_show(files, root)}; expected one {files[0].suffix} file, one called "
+            f"{usual} beside the others, or VERSION/{usual}. A file's own path also loads"
         )
     found = layout.survey(candidate.folder, candidate.name, candidate.single_model)
     notes = list(found.warnings)
     if ignored := [file for file in files if file not in chosen]:
         notes.append(f"ignoring {_show(ignored, root)}; serving {_show(chosen, root)}")
-    detected = DetectedModel(found.root, "onnx", {candidate.name: versions}, notes=tuple(notes))
+    detected = DetectedModel(found.root, runtime, {candidate.name: versions}, notes=tuple(notes))
     return with_script(detected, found.code, candidate)
 
 

@@ -6,8 +6,12 @@ gRPC cannot take over a socket that is already listening, so it gets a Unix one,
 
 import contextlib
 import socket
+import sys
 import threading
+import time
 from collections.abc import Callable
+
+_RETRY_S = 0.5
 
 
 class OnDemand:
@@ -18,14 +22,22 @@ class OnDemand:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self) -> None:
-        outer, _ = self._listener.accept()
-        self._start()
+        has_started = False
         while True:
-            threading.Thread(target=self._relay, args=(outer,), daemon=True).start()
-            outer, _ = self._listener.accept()
+            try:
+                with contextlib.ExitStack() as on_failure:
+                    outer = on_failure.enter_context(self._listener.accept()[0])
+                    if not has_started:
+                        self._start()
+                        has_started = True
+                    threading.Thread(target=self._relay, args=(outer,), daemon=True).start()
+                    on_failure.pop_all()
+            except (OSError, RuntimeError) as error:  # A shortage of descriptors or threads may pass.
+                print(f"The gRPC port could not take a connection: {error}", file=sys.stderr)
+                time.sleep(_RETRY_S)
 
     def _relay(self, outer: socket.socket) -> None:
-        with outer, socket.socket(socket.AF_UNIX) as inner, contextlib.suppress(OSError):
+        with outer, contextlib.suppress(OSError, RuntimeError), socket.socket(socket.AF_UNIX) as inner:
             outer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             inner.connect(self._path)
             back = threading.Thread(target=_copy, args=(inner, outer), daemon=True)

@@ -1,4 +1,4 @@
-"""TF Serving's binary, or `mms engine` in its place, as a child of the instance."""
+"""The child process: its start, its two ports and its end."""
 
 import contextlib
 import functools
@@ -8,24 +8,21 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
 import psutil
 
-from mms.core.errors import Error, PortTaken, StatusError
-from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors, find_signature
+from mms.core.errors import Code, Error, PortTaken, StatusError
 from mms.core.tfs_routes import Route
 from mms.instance import gpu
-from mms.instance.runtimes.child_config import command_line
-from mms.instance.runtimes.metadata import read_signatures
+from mms.instance.runtimes.tf_serving.config import command_line
 from mms.ipc.plan import InstanceSpec
 from mms.system import processes
 
 if TYPE_CHECKING:
-    from mms.instance.runtimes.child_grpc import GrpcClient
+    from mms.instance.runtimes.tf_serving.grpc_client import GrpcClient
 
 _POLL_S = 0.02
 
@@ -35,7 +32,6 @@ class Child:
         self._spec = spec
         self._ports = {port for port in (spec.rest_port, spec.grpc_port) if port}
         self._idle: list[http.client.HTTPConnection] = []
-        self._signatures: dict[Route, dict[str, Signature]] = {}  # the versions are fixed at load
         self._closing = False
         # The death signal follows the spawning thread, so this is the main one, and the only one yet.
         self._process = subprocess.Popen(
@@ -55,10 +51,10 @@ class Child:
             gpu.has_context(each.pid) for each in _family(self._process.pid)
         ):
             gpu.fall_back_to_cpu(spec.device, "TF Serving did not take it; install a build with CUDA")
-        threading.Thread(target=self._share_its_fate, daemon=True).start()
+        threading.Thread(target=self._exit_with_child, daemon=True).start()
 
-    def rest(self, route: Route, body: bytes, deadline: float | None, exact: bool = True) -> bytes:
-        # No timeout: a frozen child must show as a hung instance, which the supervisor replaces.
+    def rest(self, route: Route, body: bytes) -> bytes:
+        # There is no timeout, so that a frozen child shows as a hung instance, which is replaced.
         try:
             status, reply = self._exchange(route, body)
         except (OSError, http.client.HTTPException) as error:
@@ -72,47 +68,31 @@ class Child:
             message = reply.decode(errors="replace")
         raise Error(message, status)
 
-    def signature(self, route: Route, name: str = DEFAULT_SIGNATURE) -> Signature:
-        metadata = Route(route.name, route.version, route.label, "metadata")
-        if metadata not in self._signatures:
-            self._signatures[metadata] = read_signatures(self.rest(metadata, b"", None))
-        return find_signature(self._signatures[metadata], name)
+    @property
+    def has_grpc(self) -> bool:
+        return self._grpc is not None
 
-    def predict(self, route: Route, signature_name: str, inputs: Tensors, deadline: float | None) -> Tensors:
-        if self._grpc is None:
-            from mms.instance.runtimes import child_json
-
-            signature = self.signature(route, signature_name)
-            reply = self.rest(route, child_json.write_request(signature, inputs), deadline)
-            return child_json.read_reply(signature, reply)
-        with self._minding_the_child():
-            return self._grpc.predict(route, signature_name, inputs)
-
-    def infer(self, route: Route, method: str, request: Any, deadline: float) -> Any:
+    def grpc(self, method: str, message: Any) -> Any:
         if self._grpc is None:
             raise Error("gRPC cannot be used beside this model's libraries; its log has the cause.", 501)
-        with self._minding_the_child():
-            return self._grpc.call(method, request)
-
-    @contextlib.contextmanager
-    def _minding_the_child(self) -> Iterator[None]:
         try:
-            yield
+            return self._grpc.call(method, message)
         except StatusError as error:
-            if error.status == 503 and "queue" not in error.message:  # the connection, not a full batcher
+            # A full batch queue has this code too, but the port then still answers.
+            if error.code is Code.UNAVAILABLE and not all(map(_answers, self._ports)):
                 self._wait_if_dying()
             raise
 
     def close(self) -> None:
         self._closing = True
-        self._process.kill()  # it has no graceful stop
+        self._process.kill()  # It has no graceful stop.
         self._process.wait()
 
     @functools.cached_property
     def _grpc(self) -> "GrpcClient | None":
         try:
-            from mms.instance.runtimes.child_grpc import GrpcClient
-        except Exception as error:  # a version clash can raise anything
+            from mms.instance.runtimes.tf_serving.grpc_client import GrpcClient
+        except Exception as error:  # A clash of versions can raise anything.
             print(f"Tensors go to TF Serving as JSON, because gRPC cannot be used: {error!r}")
             return None
         return GrpcClient(self._spec.grpc_port) if self._spec.grpc_port else None
@@ -120,7 +100,7 @@ class Child:
     def _wait_if_dying(self) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
-            time.sleep(1)  # it died, and this process is about to: the sender then tries elsewhere
+            time.sleep(1)  # This process is about to exit too, and the sender then tries another instance.
 
     def _exchange(self, route: Route, body: bytes) -> tuple[int, bytes]:
         while True:
@@ -137,20 +117,20 @@ class Child:
                 result = response.status, response.read()
             except ConnectionError:
                 connection.close()
-                if not reused:  # the binary closes connections that have been idle
+                if not reused:  # The binary closes connections that have been idle.
                     raise
             else:
                 self._idle.append(connection)
                 return result
 
     def _wait_for_ports(self) -> None:
-        """The child must own both. If the REST port is taken it carries on, and a stranger answers."""
+        """The child must own both. If the REST port is taken it carries on, and another program answers."""
         while True:
             exited = self._process.poll() is not None
             answering = set(filter(_answers, self._ports))
-            if strangers := answering and answering - _listening_ports(self._process.pid):
-                if exited or self._process.poll() is None:  # else the port was its own until a moment ago
-                    raise PortTaken(f"port {min(strangers)} is in use")
+            if taken := answering and answering - _listening_ports(self._process.pid):
+                if exited or self._process.poll() is None:  # A child that just exited had the port.
+                    raise PortTaken(f"port {min(taken)} is in use")
             elif exited:
                 raise self._exit_error()
             elif answering == self._ports:
@@ -162,7 +142,7 @@ class Child:
         if self._process.poll() is not None:
             raise self._exit_error()
         try:
-            statuses = orjson.loads(self.rest(Route(name, verb="status"), b"", None))["model_version_status"]
+            statuses = orjson.loads(self.rest(Route(name, verb="status"), b""))["model_version_status"]
         except Error:
             return False
         for each in statuses:
@@ -186,12 +166,12 @@ class Child:
             self._last_printed = (text if starts_cause else self._last_printed + text)[-4000:]
             print(text, end="")
 
-    def _share_its_fate(self) -> None:
+    def _exit_with_child(self) -> None:
         code = self._process.wait()
         if not self._closing:
             print(self._exit_error())
             if code < 0:
-                os.kill(os.getpid(), -code)  # so that the supervisor learns the signal
+                os.kill(os.getpid(), -code)  # The supervisor then learns the signal.
             processes.exit_now(code or 1)
 
 
@@ -218,6 +198,3 @@ def _listening_ports(pid: int) -> set[int]:
                 each.laddr.port for each in process.net_connections("tcp") if each.status == "LISTEN"
             )
     return ports
-
-
-start = Child

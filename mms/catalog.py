@@ -1,0 +1,137 @@
+"""The runtimes, conventions and protocols that the server has. A new one is a module and a row here.
+
+Rows name their modules as strings, so that every process can read them without importing an ML library.
+Names are only shown. Code that must tell models apart asks for a trait.
+"""
+
+import enum
+from dataclasses import dataclass
+
+# Each request has one of these operations. The first three are protocols, and only handlers know the rest.
+INVOKE = "invoke"
+TFS_REST = "tfs-rest"
+TFS_GRPC = "tfs-grpc"
+OWN_GRPC = "own-grpc"  # This is a call to a service in the model's own `.proto`.
+FEEDBACK = "feedback"
+JOB_COMPLETE = "job-complete"
+
+
+class Trait(enum.Flag):
+    """A model has the traits of its runtime and those of its convention."""
+
+    NONE = 0
+    TENSORS = enum.auto()  # It has signatures, so every protocol can serve it.
+    PORTS = enum.auto()  # Each instance serves TF Serving's REST and gRPC on ports of its own.
+    CHILD_SERVER = enum.auto()  # A child process holds the versions, and serves those ports itself.
+    USER_CODE = enum.auto()
+    PRELOADS = enum.auto()  # Its instances can be forked from a process that has loaded it.
+    JOB_LOAD = enum.auto()  # Each batch job loads it anew, with the job's own configuration.
+    DESCRIBES_ITSELF = enum.auto()  # It answers `GET /`.
+    MEMBERS = enum.auto()  # It is a workflow, which is made of other models.
+
+
+@dataclass(frozen=True)
+class RuntimeSpec:
+    """`module` has `load(path, spec) -> Runtime`, or with CHILD_SERVER `start(spec, models)`."""
+
+    name: str
+    noun: str  # Messages say that a model is this.
+    module: str = ""
+    traits: Trait = Trait.TENSORS
+    has_template: bool = True  # The module then has `preload()`, which must start no thread.
+    suffixes: tuple[str, ...] = ()  # A file with one of these is a whole model.
+    detection: str = "mms.loading.detection.model_files"  # It has `detect(candidate, row)`.
+    in_child: "RuntimeSpec | None" = None  # This runs the same files when the instance itself must not.
+
+
+@dataclass(frozen=True)
+class ConventionSpec:
+    """`module` has `load(spec, models) -> Handler`, and the handler gets the requests of `operations`."""
+
+    name: str
+    module: str = ""
+    traits: Trait = Trait.USER_CODE | Trait.PRELOADS
+    operations: tuple[str, ...] = (INVOKE,)
+    detection: str = ""  # It has `detect(candidate)`, and may have `detect_last` for what no other row takes.
+
+
+@dataclass(frozen=True)
+class HttpRoute:
+    path: str  # This is a template in falcon's syntax.
+    methods: tuple[str, ...]  # With none, the locator judges the method.
+    locator: str = "path"  # This key of `mms.frontend.inference.LOCATORS` says where the model is named.
+
+
+@dataclass(frozen=True)
+class ProtocolSpec:
+    """`module` has `answer(request, models) -> Response`, for the requests that no handler gets."""
+
+    name: str
+    module: str
+    routes: tuple[HttpRoute, ...] = ()
+
+
+NO_RUNTIME = RuntimeSpec("none", "a Python handler", traits=Trait.NONE, has_template=False, detection="")
+TF_SERVING = RuntimeSpec(
+    "tf-serving",
+    "a SavedModel",
+    "mms.instance.runtimes.tf_serving",
+    Trait.TENSORS | Trait.PORTS | Trait.CHILD_SERVER,
+    has_template=False,
+    detection="",
+)
+TENSORFLOW = RuntimeSpec(
+    "tensorflow",
+    "a SavedModel",
+    "mms.instance.runtimes.tensorflow",
+    Trait.TENSORS | Trait.PORTS,
+    detection="mms.loading.detection.saved_model",
+    in_child=TF_SERVING,
+)
+ONNX = RuntimeSpec("onnx", "an ONNX model", "mms.instance.runtimes.onnx", suffixes=(".onnx",))
+
+NO_CODE = ConventionSpec("none", traits=Trait.NONE, operations=())
+SAGEMAKER_TF = ConventionSpec("sagemaker", "mms.instance.conventions.sagemaker_tf")
+WORKFLOW = ConventionSpec(
+    "workflow",
+    "mms.instance.conventions.workflow",
+    Trait.USER_CODE | Trait.MEMBERS,
+    (INVOKE, TFS_REST, FEEDBACK),
+    "mms.loading.detection.workflow",
+)
+MMS_HANDLE = ConventionSpec(
+    "handle", "mms.instance.conventions.mms_handle", detection="mms.loading.detection.handle"
+)
+CORTEX = ConventionSpec(
+    "cortex",
+    "mms.instance.conventions.cortex",
+    Trait.USER_CODE | Trait.PRELOADS | Trait.JOB_LOAD | Trait.DESCRIBES_ITSELF,
+    (INVOKE, OWN_GRPC, JOB_COMPLETE),
+    "mms.loading.detection.cortex",
+)
+
+# A folder is offered to the conventions and then to the runtimes, in the order of these tables.
+CONVENTIONS = {row.name: row for row in (WORKFLOW, MMS_HANDLE, CORTEX, SAGEMAKER_TF, NO_CODE)}
+RUNTIMES = {row.name: row for row in (TENSORFLOW, TF_SERVING, ONNX, NO_RUNTIME)}
+
+# `curl -T` sends PUT, and a predictor describes itself on GET.
+_INVOKE_ROUTES = (
+    HttpRoute("/invocations", ("POST",), "query"),
+    HttpRoute("/endpoints/{endpoint}/invocations", ("POST",), "header"),
+    HttpRoute("/models/{name}/invoke", ("POST", "PUT")),
+    HttpRoute("/predictions/{name}", ("GET", "POST", "PUT")),
+    HttpRoute("/predictions/{name}/{version}", ("GET", "POST", "PUT")),
+    HttpRoute("/predict/{name}", ("GET", "POST", "PUT")),
+    HttpRoute("/predict", ("GET", "POST"), "only"),
+    HttpRoute("/", ("GET", "POST"), "only"),
+)
+PROTOCOLS = {
+    row.name: row
+    for row in (
+        ProtocolSpec(INVOKE, "mms.protocols.invoke", _INVOKE_ROUTES),
+        ProtocolSpec(TFS_REST, "mms.protocols.tf_serving.rest", (HttpRoute("/v1/{rest:path}", (), "tfs"),)),
+        ProtocolSpec(TFS_GRPC, "mms.protocols.tf_serving.grpc"),
+    )
+}
+
+MODEL_SUFFIXES = tuple(suffix for row in RUNTIMES.values() for suffix in row.suffixes)

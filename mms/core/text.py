@@ -1,0 +1,32 @@
+"""Bytes to text, for every body and every file that a user writes."""
+
+import codecs
+import functools
+
+import webencodings
+
+from mms.core.errors import BadRequest, UnsupportedMediaType
+
+# UTF-7 is refused too, because it decodes to lone surrogates, which cannot be encoded again.
+_NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7"}
+
+
+def decode_text(data: bytes, subject: str, charset: str | None = None) -> str:
+    """A byte order mark wins over `charset`, whose default is UTF-8. The error starts with `subject`."""
+    try:
+        return str(webencodings.decode(data, _encoding(charset or "utf-8"), "strict")[0])
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        name = charset if error.encoding == "charmap" else error.encoding.upper()
+        raise BadRequest(f"{subject} is not valid {name}, in line {line}. Save it as UTF-8") from None
+
+
+@functools.lru_cache(maxsize=64)
+def _encoding(charset: str) -> webencodings.Encoding:
+    """Clients name charsets as Python does, such as `latin-1`, which the web's list of labels lacks."""
+    try:
+        if (codec := codecs.lookup(charset)).name not in _NOT_CHARSETS and "a".encode(charset):
+            return webencodings.Encoding(codec.name, codec)
+    except (LookupError, ValueError):
+        pass
+    raise UnsupportedMediaType(f"Unsupported Media Type: the charset {charset!r:.80} is unknown")

@@ -1,0 +1,115 @@
+"""A SavedModel as a runtime."""
+
+import functools
+import logging
+import re
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from google.protobuf import json_format
+
+from mms.core.errors import Code, StatusError
+from mms.core.signature import Signature, Tensors, TensorSpec
+from mms.engine import capi, saved_model
+from mms.engine.options import Options
+from mms.engine.session import Call, Session
+from mms.engine.warmup import warm_up
+from mms.protocols.tf_serving.protos import meta_graph_pb2
+from mms.protocols.tf_serving.tensor_proto import SUPPORTED, to_array, type_name
+from mms.tensors.model_set import Servable
+from mms.tensors.runtime import TfServingNative
+
+log = logging.getLogger(__name__)
+
+_NO_MEMORY = re.compile(r"OOM|(?i:allocat|out of memory)")
+
+
+class SavedModel(TfServingNative):
+    """Inputs must have the graph's types, but their declared shapes are not checked."""
+
+    can_batch = True
+
+    def __init__(self, path: str, options: Options) -> None:
+        summary = saved_model.examine(path, options.tags)
+        self.checks_methods = options.check_method_name
+        self._definitions = summary.signatures
+        self.signatures = {
+            key: Signature(key, _specs(each.inputs), _specs(each.outputs), _defaults(each))
+            for key, each in self._definitions.signature_def.items()
+            if key != saved_model.INIT_SIGNATURE
+        }
+        self.session = Session(path, options, small=summary.small)
+        self._calls: dict[tuple[str, Sequence[str]], Call] = {}
+
+    @functools.cached_property
+    def signature_defs(self) -> dict[str, Any]:
+        described = json_format.MessageToDict(
+            self._definitions, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+        )
+        return dict(described["signature_def"])
+
+    def run(self, signature: str, inputs: Tensors, deadline: float | None, outputs: Sequence[str]) -> Tensors:
+        if not (call := self._calls.get((signature, outputs))):
+            definition = self._definitions.signature_def[signature]
+            feeds = _tensor_names(definition.inputs, self.signatures[signature].inputs)
+            call = Call(self.session, feeds, _tensor_names(definition.outputs, outputs))
+            self._calls[signature, outputs] = call
+        return call.run(inputs, deadline)
+
+
+def load(path: str, options: Options) -> SavedModel:
+    """Load and warm up the model in a version's folder. Raises StatusError."""
+    # A new thread allocates from a new arena, so a forked process leaves its parent's heap shared.
+    with ThreadPoolExecutor(1, "loader") as loader:
+        outcome = loader.submit(_open, path, options).result()
+    capi.trim_heap()
+    if isinstance(outcome, tuple):
+        raise StatusError(*outcome)
+    return outcome
+
+
+def _open(path: str, options: Options) -> SavedModel | tuple[Code, str]:
+    """A failure comes back as a value, because its traceback would keep the model in memory."""
+    try:
+        model = SavedModel(path, options)
+        if options.warmup:
+            warm_up(Servable("", 0, model, options.batching), path, options.warmup_iterations)
+    except StatusError as error:
+        # TensorFlow also says RESOURCE_EXHAUSTED for too many open files, which freeing memory cannot cure.
+        is_other = error.code is Code.RESOURCE_EXHAUSTED and not _NO_MEMORY.search(error.message)
+        return Code.INTERNAL if is_other else error.code, error.message
+    except MemoryError:
+        return Code.RESOURCE_EXHAUSTED, f"Out of memory while loading {path}"
+    except Exception as error:  # One odd model must not end the polling for all of them.
+        log.exception("Unexpected failure while loading %s", path)
+        return Code.INTERNAL, ascii(error)
+    return model
+
+
+def _defaults(definition: meta_graph_pb2.SignatureDef) -> Tensors:
+    usable = (alias for alias in definition.inputs if alias in definition.defaults)
+    return {
+        alias: to_array(proto) for alias in usable if (proto := definition.defaults[alias]).dtype in SUPPORTED
+    }
+
+
+def _specs(tensors: Mapping[str, meta_graph_pb2.TensorInfo]) -> dict[str, TensorSpec]:
+    return {
+        alias: TensorSpec(
+            type_name(info.dtype),
+            None if info.tensor_shape.unknown_rank else tuple(dim.size for dim in info.tensor_shape.dim),
+        )
+        for alias, info in sorted(tensors.items())
+    }
+
+
+def _tensor_names(
+    tensors: Mapping[str, meta_graph_pb2.TensorInfo], aliases: Collection[str]
+) -> dict[str, str]:
+    for alias in aliases:
+        if tensors[alias].WhichOneof("encoding") in ("coo_sparse", "composite_tensor"):
+            raise StatusError(
+                Code.UNIMPLEMENTED, f"{alias} is sparse or ragged, and only dense tensors can be served"
+            )
+    return {alias: tensors[alias].name for alias in aliases}

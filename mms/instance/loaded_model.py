@@ -1,0 +1,83 @@
+"""A model in memory: its versions, its handler and its ports, joined as the catalog's rows say."""
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from mms.catalog import INVOKE, PROTOCOLS, Trait
+from mms.core import signature
+from mms.core.errors import Error, NotFound
+from mms.instance import imports
+from mms.instance.conventions import Handler
+from mms.instance.runtimes import load_versions
+from mms.ipc.messages import Request, Response
+from mms.ipc.plan import InstanceSpec, Plan
+from mms.tensors.model_set import ModelSet
+
+_Answer: TypeAlias = Callable[[Request, ModelSet], Response]
+
+
+class LoadedModel:
+    handler: Handler  # It gets the requests whose operation is in `handled`.
+
+    def __init__(self, spec: InstanceSpec) -> None:
+        """Call on the main thread. Raises what the runtime or the user's code raises."""
+        self._plan = plan = spec.plan
+        if plan.import_path:
+            _enter_folder(plan)
+        self._models = ModelSet(plan.runtime.noun, plan.name, plan.single_model)
+        self._ports = None
+        if Trait.PORTS in plan.traits and Trait.CHILD_SERVER not in plan.traits:
+            from mms.instance.ports import Ports  # Only these models need gRPC.
+
+            # The ports are bound first, because a load is long enough for another program to take them.
+            self._ports = Ports(spec, self._models)
+        load_versions(spec, self._models)
+        if self._ports:
+            self._ports.start()
+        self.handled = frozenset(plan.convention.operations)
+        if self.handled:  # The handler comes last, because user code may call the model as it is imported.
+            self.handler = importlib.import_module(plan.convention.module).load(spec, self._models)
+
+    def answer(self, request: Request) -> Response | Error:
+        """This may also raise, with any exception."""
+        if request.operation in self.handled:
+            return self.handler([request])[0]
+        if not self._models.versions or request.operation not in PROTOCOLS:
+            raise NotFound(f"Model {self._plan.name} is {self._models.noun}, and has no TF Serving API.")
+        return _protocol(request.operation)(request, self._models)
+
+    def signatures(self) -> dict[str, Any]:
+        """The signatures of each model's newest version, in a form that a frame can carry."""
+        return {
+            name: signature.to_builtins(self._models.get(name).signatures) for name in self._models.versions
+        }
+
+    def close(self) -> None:
+        if self._ports:
+            self._ports.close()
+        if self._models.child:
+            self._models.child.close()
+
+
+@functools.cache
+def _protocol(operation: str) -> _Answer:
+    answer: _Answer = importlib.import_module(PROTOCOLS[operation].module).answer
+    return answer
+
+
+def _enter_folder(plan: Plan) -> None:
+    # These are imported first, so that they keep the server's libraries if the model brings its own.
+    if Trait.TENSORS in plan.traits:
+        _protocol(INVOKE)
+    if Trait.CHILD_SERVER in plan.traits:
+        importlib.import_module(plan.runtime.module)
+    if plan.convention.module:
+        importlib.import_module(plan.convention.module)
+    imports.activate(plan.import_path)
+    os.chdir(plan.folder)
+    # Bytecode is checked by size and whole seconds, so a quickly edited script could run stale.
+    sys.dont_write_bytecode = True

@@ -1,0 +1,87 @@
+"""Turns the result of any convention's user code into a response."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from mms.core.errors import Error
+from mms.instance.user_code import checked_status
+from mms.ipc.messages import Request, Response
+from mms.payloads.media import BYTES
+
+_BINARY = (bytes, bytearray, memoryview)
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-z]+")
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e\xa0-\xff]*")
+# The front end frames the response, and a handler's word on that could only contradict it.
+_FRAMING = frozenset(
+    {"connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer"}
+    | {"transfer-encoding", "upgrade"}
+)
+
+
+def to_response(result: Any, request: Request, bytes_type: str | None = BYTES) -> Response:
+    """Text and bytes go as they are, an iterator streams, and all else but a Starlette response is JSON.
+
+    A stream runs to its first chunk here, and has that chunk's type.
+    """
+    if isinstance(result, str):
+        return Response(result.encode(), "text/plain; charset=utf-8")
+    if isinstance(result, _BINARY):
+        return Response(bytes(result), bytes_type)
+    if hasattr(result, "__next__"):
+        first = to_response(next(result, b""), request, bytes_type)
+        return Response(_stream(first.read(), result), first.content_type)
+    starlette = sys.modules.get("starlette.responses")  # This is the copy that the user's code imported.
+    if starlette and isinstance(result, starlette.Response):
+        from mms.instance.starlette_responses import unwrap
+
+        response = unwrap(result, request)
+        set_head(response, response.status, response.headers or {})
+        return response
+    return Response(_JSON.encode(result).encode())
+
+
+def set_head(response: Response, status: object, headers: Mapping[str, object]) -> None:
+    """Apply what user code chose, which may include the content type. Raises Error."""
+    checked = {}
+    for key, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name := str(key).lower()):
+            raise Error(f"the handler set a header named {key!r:.80}, which is not a valid name")
+        if value is not None and name not in _FRAMING:
+            checked[name] = checked_header(key, value)
+    response.content_type = checked.pop("content-type", response.content_type)
+    response.status, response.headers = checked_status(status), checked
+
+
+def checked_header(name: str, value: object) -> str:
+    text = str(value)
+    if not _HEADER_VALUE.fullmatch(text):
+        raise Error(f"the handler set {name} to {text!r:.80}, which cannot be sent in a header")
+    return text
+
+
+def to_bytes(value: object) -> bytes:
+    """Text becomes UTF-8, bytes stay as they are, and anything else becomes JSON."""
+    if isinstance(value, str):
+        return value.encode()
+    return bytes(value) if isinstance(value, _BINARY) else _JSON.encode(value).encode()
+
+
+def _stream(first: bytes, rest: Iterable[object]) -> Iterator[bytes]:
+    try:
+        yield first
+        yield from map(to_bytes, rest)
+    finally:
+        if close := getattr(rest, "close", None):
+            close()
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # The arrays and scalars of NumPy and PyTorch have it.
+        return value.tolist()
+    raise TypeError(f"the handler returned a {type(value).__name__}, which cannot be written as JSON")
+
+
+_JSON = json.JSONEncoder(default=_plain)

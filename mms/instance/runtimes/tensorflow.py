@@ -1,0 +1,24 @@
+"""SavedModels, on the embedded engine."""
+
+from mms.engine import capi, runtime
+from mms.engine.options import Options
+from mms.instance import gpu
+from mms.ipc.plan import InstanceSpec
+
+
+def preload() -> None:
+    capi.fill_registries()
+    capi.trim_heap()
+
+
+def load(path: str, spec: InstanceSpec) -> runtime.SavedModel:
+    settings = spec.plan.settings
+    options = Options(
+        intra_op_threads=settings.intra_op_threads,
+        inter_op_threads=settings.inter_op_threads,
+        gpu_memory_fraction=settings.gpu_memory_fraction,
+    )
+    model = runtime.load(path, options)
+    if not model.session.has_gpu():
+        gpu.fall_back_to_cpu(spec.device, "TensorFlow does not see it; install tensorflow[and-cuda]")
+    return model

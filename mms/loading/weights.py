@@ -1,0 +1,49 @@
+"""The least memory that a model needs, judged by its files.
+
+A guess that is too high would refuse a model that works. So of the files beside a handler, which may be
+checkpoints or the same weights in several formats, only the largest set of shards counts.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from mms.catalog import MODEL_SUFFIXES
+from mms.core.units import MIB
+from mms.loading.detected import DetectedModel
+from mms.loading.tree import walk
+
+_SUFFIXES = (
+    *(".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".gguf", ".h5", ".keras", ".params"),
+    *(".pkl", ".pickle", ".joblib", *MODEL_SUFFIXES),
+)
+_SHARD = re.compile(r"-[0-9]+-of-[0-9]+")
+_MAX_GRAPH_BYTES = 32 * MIB  # A larger file holds its weights itself.
+
+
+def weight_bytes(detected: DetectedModel) -> int:
+    """Blocks on the disk."""
+    if detected.servables:
+        versions = (Path(each) for paths in detected.servables.values() for each in paths.values())
+        return sum(_size(file) for each in versions for file in _files_of(each))
+    sets: Counter[Path] = Counter()
+    for folder, listing in walk(detected.root).listings.items():
+        for name in listing.files:
+            if name.endswith(_SUFFIXES):
+                sets[folder / _SHARD.sub("", name)] += _size(folder / name)
+    return max(sets.values(), default=0)
+
+
+def _files_of(version: Path) -> Iterator[Path]:
+    yield from (version, version / "saved_model.pb", *version.glob("variables/*"))
+    if version.is_file() and _size(version) <= _MAX_GRAPH_BYTES:
+        # A graph whose weights are in other files names them. A lone link stands for a file elsewhere.
+        graph, siblings = version.read_bytes(), [*version.parent.iterdir()]
+        siblings = siblings if len(siblings) > 1 else [*version.resolve().parent.iterdir()]
+        others = (each for each in siblings if not each.name.endswith(MODEL_SUFFIXES))
+        yield from (each for each in others if _size(each) > MIB and bytes(Path(each.name)) in graph)
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.is_file() else 0
