@@ -17,7 +17,7 @@ from mms.ipc.paths import Paths
 from mms.ipc.state import InstanceRecord, ModelRecord, State
 from mms.settings.server import Settings
 
-_POLL_S = 0.005  # while no instance is ready
+_POLL_S = 0.005  # The state is read this often while no instance is ready.
 
 
 class _NotDelivered(Exception):
@@ -30,10 +30,10 @@ class Client(Directory):
     def __init__(self, settings: Settings, paths: Paths, link: type[Link] = Link) -> None:
         super().__init__(settings, paths)
         self._pool = ConnectionPool(paths, link)
-        self._traffic = InFlightCounters(paths.traffic)
-        self._traffic.claim_column()
+        self._in_flight = InFlightCounters(paths.traffic)
+        self._in_flight.claim_column()
         self._request_numbers = itertools.count(os.getpid() << 30)
-        self._turns = itertools.count()
+        self._tie_breaks = itertools.count()
         self.meter = Meter(paths, lambda name: name in self.state().by_name)
 
     def invoke(
@@ -115,12 +115,12 @@ class Client(Directory):
 
     def _choose(self, model: ModelRecord) -> InstanceRecord | None:
         """The least busy instance, with ties taken in turn."""
-        ready, in_flight = model.ready, self._traffic.in_flight
+        ready, in_flight = model.ready, self._in_flight.in_flight
         if not ready or model.draining_for_eviction:
             return None
         chosen = ready[0]
         if len(ready) > 1:
-            turn = next(self._turns) % len(ready)
+            turn = next(self._tie_breaks) % len(ready)
             chosen = min(ready[turn:] + ready[:turn], key=lambda each: in_flight(each.row))
         if in_flight(chosen.row) >= model.slots + model.settings.job_queue_size:
             raise queue_full(model.name, model.settings.job_queue_size)
@@ -135,7 +135,7 @@ class Client(Directory):
         caller_left: Callable[[], bool],
         arrived: float,
     ) -> Response:
-        self._traffic.add(instance.row, 1)
+        self._in_flight.add(instance.row, 1)
         link = None
         try:
             try:
@@ -150,15 +150,15 @@ class Client(Directory):
                 raise _NotDelivered from None
             head, body = link.reply(request.deadline, caller_left)
             if head.get("request_number") != request_number:
-                raise _out_of_step(model)
+                raise _wrong_reply(model)
         except BaseException:
             self._release(instance, link, reusable=False)
             raise
         if "more" in head:
             chunks = self._stream(model, instance, link, request_number, body, caller_left)
-            next(chunks)  # now inside its `try`, so closing it releases the instance
+            next(chunks)  # This enters its `try`, so that closing it releases the instance.
             return Response(chunks, *head["reply"])
-        self._traffic.add(instance.row, -1)
+        self._in_flight.add(instance.row, -1)
         self._pool.give_back(instance.id, link)
         if "error" in head:
             raise from_wire(head)
@@ -181,7 +181,7 @@ class Client(Directory):
             while more:
                 head, chunk = link.reply(time.monotonic() + model.settings.timeout, caller_left)
                 if head.get("request_number") != request_number:
-                    raise _out_of_step(model)
+                    raise _wrong_reply(model)
                 more = "more" in head
                 if "error" in head:
                     raise from_wire(head)
@@ -192,13 +192,13 @@ class Client(Directory):
             self._release(instance, link, reusable=not more)
 
     def _release(self, instance: InstanceRecord, link: Link | None, reusable: bool) -> None:
-        self._traffic.add(instance.row, -1)
+        self._in_flight.add(instance.row, -1)
         if link and reusable:
             self._pool.give_back(instance.id, link)
         elif link:
-            link.close()  # which also tells the instance to drop the request
+            link.close()  # This also tells the instance to drop the request.
 
 
-def _out_of_step(model: ModelRecord) -> Crashed:
+def _wrong_reply(model: ModelRecord) -> Crashed:
     """The request is not sent again, because it may be running."""
     return Crashed(f"The process of model {model.name} sent a reply that belongs to another request.")

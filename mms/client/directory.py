@@ -1,4 +1,4 @@
-"""Finds the load that a name and a version stand for."""
+"""Finds the model that a name and a version stand for."""
 
 import contextlib
 import itertools
@@ -33,7 +33,7 @@ class Directory:
         return state
 
     def _on_change(self, state: State) -> None:
-        """For subclasses."""
+        """A subclass may react to a new state here."""
 
     def ask(self, command: str, **arguments: object) -> Header:
         return control.ask(self._paths, command, **arguments)
@@ -41,12 +41,12 @@ class Directory:
     def loads(self, name: str) -> list[ModelRecord]:
         """Every version that is loaded under the name."""
         state = self.state()
-        loads = state.by_name.get(name)
-        if not loads and not self._settings.multi_model:  # every model under the folder names the one load
-            loads = [each for each in state.models.values() if name in (each.key, *each.servables)]
-        if not loads:
+        models = state.by_name.get(name)
+        if not models and not self._settings.multi_model:  # Each SavedModel in the folder is a name for it.
+            models = [each for each in state.models.values() if name in (each.key, *each.servables)]
+        if not models:
             raise NotLoaded(f"Model {name} is not loaded yet.")
-        return loads
+        return models
 
     def resolve(self, name: str, version: str | None = None) -> ModelRecord:
         """The model that would answer first. It neither loads one nor takes a turn of the round robin."""
@@ -56,8 +56,8 @@ class Directory:
         """As `loads`, but a name that is missing is first loaded from the store, if there is one."""
         defaults = self._settings.model
         while self._settings.store and NAME.fullmatch(name):
-            if loads := self.state().by_name.get(name):
-                return loads
+            if models := self.state().by_name.get(name):
+                return models
             deadline = deadline or time.monotonic() + defaults.timeout
             try:
                 with self._queued(name, defaults.job_queue_size):
@@ -105,7 +105,7 @@ class Directory:
             if model.while_pending == WhilePending.HIDE:
                 raise NotLoaded(f"Model {name} is not loaded yet.")
             raise NotServing(f"Model {name} is still loading.")
-        if self._settings.platform_managed:  # a 404 makes the platform load it again
+        if self._settings.platform_managed:  # A 404 makes the platform load it again.
             raise NotFound(f"Model {name} is not loaded yet. It failed: {model.error}")
         raise NotServing(f"Model {name} has failed: {model.error}")
 

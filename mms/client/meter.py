@@ -6,20 +6,21 @@ from mms.core.names import UNKNOWN
 from mms.ipc import metric_files
 from mms.ipc.paths import Paths
 
-_FILE_BYTES = 256 * 1024  # some 600 series
+_FILE_BYTES = 256 * 1024  # This holds some 600 series.
 
 
 class Meter:
     def __init__(self, paths: Paths, is_known: Callable[[str], bool]) -> None:
-        self._ledger = metric_files.MetricFiles(paths.run, _FILE_BYTES)
+        self._files = metric_files.MetricFiles(paths.run, _FILE_BYTES)
         self._is_known = is_known
         self._series: dict[tuple[str, int], metric_files.Histogram] = {}
 
     def note(self, name: str, status: int, seconds: float) -> None:
         if not (series := self._series.get((name, status))):
-            key = (name if self._is_known(name) else UNKNOWN, status)  # or callers could grow the label set
+            # Callers must not be able to add labels.
+            key = (name if self._is_known(name) else UNKNOWN, status)
             if not (series := self._series.get(key)):
-                series = self._ledger.histogram(
+                series = self._files.histogram(
                     "mms_request_seconds", metric_files.SECONDS, model=key[0], status=str(status)
                 )
                 self._series[key] = series

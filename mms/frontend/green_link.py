@@ -12,14 +12,14 @@ from gevent import getcurrent
 from mms.client.link import CHECK_CALLER_S, Abandoned, Link, never
 from mms.ipc.frames import FrameError, Header
 
-_TICK_S = 0.05  # how late a deadline can be
+_TICK_S = 0.05  # A deadline can be this late.
 _READ, _WRITE = 1, 2
 
 
 class GreenLink(Link):
     __slots__ = ("_caller_left", "_check_at", "_deadline", "_hub", "_readable", "_reader", "_writable")
 
-    _waiting: ClassVar[dict["GreenLink", Any]] = {}  # each with its greenlet
+    _waiting: ClassVar[dict["GreenLink", Any]] = {}  # The values are greenlets.
     _timer: ClassVar[Any] = None
 
     def __init__(self, connected: socket.socket) -> None:

@@ -26,9 +26,9 @@ from mms.system import processes
 
 log = logging.getLogger(__name__)
 
-_TICK_S = 0.25  # how late a timeout can be
-_HEAD_START_S = 0.002  # for a worker with fewer connections
-_FIRST_BYTE_GRACE_S = 1.0  # on stopping, for a client that has connected and not yet spoken
+_TICK_S = 0.25  # A timeout can be this late.
+_HEAD_START_S = 0.002  # A worker with fewer connections gets this long to accept first.
+_FIRST_BYTE_GRACE_S = 1.0  # On stopping, a client that has connected gets this long to send.
 _WANTED_DESCRIPTORS = 65536
 _ACCEPTS_PER_TURN = 64
 _DRAIN_POLL_S = 0.05
@@ -36,19 +36,19 @@ _DRAIN_POLL_S = 0.05
 
 def options(workers: int, settings: Settings) -> dict[str, Any]:
     """The gunicorn settings that run this worker. Call it in the master."""
-    loads = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")
+    open_counts = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")
 
     def pre_fork(master: Any, worker: Worker) -> None:
-        free = set(range(workers)) - {each.seat for each in master.WORKERS.values()}
-        worker.seat = min(free, default=worker.age % workers)
-        worker.loads, worker.settings = loads, settings
+        free = set(range(workers)) - {each.index for each in master.WORKERS.values()}
+        worker.index = min(free, default=worker.age % workers)
+        worker.open_counts, worker.settings = open_counts, settings
 
     return {
         "worker_class": Worker,
         "workers": workers,
         "pre_fork": pre_fork,
         "worker_connections": 10_000,
-        "keepalive": 75,  # longer than load balancers keep theirs, so that they close first
+        "keepalive": 75,  # Load balancers keep theirs for less, so they close first.
         "graceful_timeout": 25,
     }
 
@@ -56,8 +56,8 @@ def options(workers: int, settings: Settings) -> dict[str, Any]:
 class Worker(GeventWorker):  # type: ignore[misc]
     alive: bool
     settings: Settings
-    loads: memoryview  # every worker's number of connections, shared
-    seat: int  # this worker's place in `loads`
+    open_counts: memoryview  # All workers share this array of their numbers of connections.
+    index: int
 
     def run(self) -> None:
         processes.die_with_parent(self.ppid, signal.SIGTERM)
@@ -66,16 +66,16 @@ class Worker(GeventWorker):  # type: ignore[misc]
         self._listener.setblocking(False)
         # A request also needs a descriptor to reach its model.
         self._capacity = min(self.cfg.worker_connections, _raise_descriptor_limit() // 2)
-        self._connections: dict[Connection, None] = {}  # oldest first
+        self._connections: dict[Connection, None] = {}  # The oldest is first.
         self._greenlets = GreenletPool()
         self._budget = BodyBudget(int(self.settings.max_buffered_mb * MIB), self.settings.model.timeout)
-        self._publish_load()
-        gc.freeze()  # or every full collection would pause requests to walk the imported modules
+        self._publish_count()
+        gc.freeze()  # A full collection would otherwise pause requests to walk the imported modules.
         acceptor = gevent.spawn(self._accept_forever)
         while self.alive:
             self._tick()
             with contextlib.suppress(TimeoutError, BlockingIOError):
-                wait_read(self.PIPE[0], _TICK_S)  # every signal writes to this pipe
+                wait_read(self.PIPE[0], _TICK_S)  # Every signal writes to this pipe.
                 os.read(self.PIPE[0], 4096)
         acceptor.kill()
         self._drain()
@@ -97,7 +97,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
         with hub.loop.io(self._listener.fileno(), 1) as acceptable:
             while True:
                 hub.wait(acceptable)
-                if len(self._connections) > min(self.loads):
+                if len(self._connections) > min(self.open_counts):
                     gevent.sleep(_HEAD_START_S)
                 if len(self._connections) < self._capacity:
                     self._accept_waiting()
@@ -109,7 +109,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
     def _accept_waiting(self) -> None:
         """With one for each turn of the loop, new clients would wait behind many requests of old ones."""
         for _ in range(min(_ACCEPTS_PER_TURN, self._capacity - len(self._connections))):
-            if not self._accept() or len(self._connections) > min(self.loads):
+            if not self._accept() or len(self._connections) > min(self.open_counts):
                 return
 
     def _accept(self) -> bool:
@@ -128,7 +128,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
         sock.setblocking(False)
         connection = Connection(Channel(sock, self.settings.client_timeout), peer[0], self.wsgi, self._budget)
         self._connections[connection] = None
-        self._publish_load()
+        self._publish_count()
         self._greenlets.spawn(functools.partial(self._serve, connection))
         return True
 
@@ -137,10 +137,10 @@ class Worker(GeventWorker):  # type: ignore[misc]
             connection.serve(self.cfg.keepalive)
         finally:
             del self._connections[connection]
-            self._publish_load()
+            self._publish_count()
 
-    def _publish_load(self) -> None:
-        self.loads[self.seat] = len(self._connections)
+    def _publish_count(self) -> None:
+        self.open_counts[self.index] = len(self._connections)
 
     def _drain(self) -> None:
         began = monotonic()

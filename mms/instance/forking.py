@@ -14,7 +14,7 @@ from mms.ipc.frames import Channel
 def serve(requests: socket.socket, live: Callable[[Channel], NoReturn]) -> None:
     """Returns when the supervisor hangs up. Each fork calls `live` with its own channel to the supervisor."""
     gc.collect()
-    gc.freeze()  # a fork's collector would otherwise write to every shared page
+    gc.freeze()  # A fork's collector would otherwise write to every shared page.
     while descriptors := socket.recv_fds(requests, 1, 2)[1]:
         try:
             _fork_twice(requests, live, *descriptors)
@@ -45,10 +45,10 @@ def _detach(middle: int, control: int, output: int) -> Channel:
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    while os.getppid() == middle:  # a death signal set now would fire when the middle process exits
+    while os.getppid() == middle:  # A death signal set now would fire when the middle process exits.
         time.sleep(0.0005)
     if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()  # `random` reseeds itself after a fork
+        numpy_random.seed()  # Only `random` reseeds itself after a fork.
     channel = Channel(socket.socket(fileno=control))
     channel.send({"pid": os.getpid()})
     return channel

@@ -1,4 +1,4 @@
-"""Whether this process can use the GPU that it was given. It never gives one up in silence."""
+"""Whether this process can use the GPU that it was given. It never falls back to the CPU in silence."""
 
 import ctypes
 import sys
@@ -9,19 +9,20 @@ from mms.catalog import Trait
 from mms.core.errors import Error, Exhausted, Resource
 from mms.ipc.plan import Device, InstanceSpec
 
+# These are from PyTorch, CUDA's libraries, CuPy, JAX and TensorFlow.
 _OUT_OF_MEMORY = (
-    "CUDA out of memory",  # PyTorch's allocator
-    "CUDA error: out of memory",  # PyTorch, with no room for a context
+    "CUDA out of memory",
+    "CUDA error: out of memory",
     "CUDA_ERROR_OUT_OF_MEMORY",
     "cudaErrorMemoryAllocation",
     "CUBLAS_STATUS_ALLOC_FAILED",
     "CUDNN_STATUS_ALLOC_FAILED",
-    "Out of memory allocating",  # CuPy
-    "RESOURCE_EXHAUSTED: Out of memory",  # JAX
-    "OOM when allocating",  # TensorFlow
+    "Out of memory allocating",
+    "RESOURCE_EXHAUSTED: Out of memory",
+    "OOM when allocating",
 )
 
-_given_up = threading.Event()
+_fell_back = threading.Event()
 
 
 def fall_back_to_cpu(device: Device, reason: str) -> None:
@@ -30,8 +31,8 @@ def fall_back_to_cpu(device: Device, reason: str) -> None:
         return
     if device.required:
         raise Error(f"the model asked for a GPU, and cannot use GPU {device.gpu}: {reason}")
-    if not _given_up.is_set():
-        _given_up.set()
+    if not _fell_back.is_set():
+        _fell_back.set()
         print(f"Running on the CPU, and not on GPU {device.gpu}: {reason}", file=sys.stderr)
 
 
@@ -45,7 +46,7 @@ def confirm(spec: InstanceSpec) -> bool:
         reason = _torch_problem() or (_cuda_problem() if device.required else None)
         if reason:
             fall_back_to_cpu(device, reason)
-    return not _given_up.is_set()
+    return not _fell_back.is_set()
 
 
 def has_context(pid: int) -> bool:
@@ -57,14 +58,14 @@ def has_context(pid: int) -> bool:
 
 
 def is_out_of_memory(cause: BaseException) -> bool:
-    """By its text, because frameworks raise a plain RuntimeError for some of these."""
+    """The text decides, because frameworks raise a plain RuntimeError for some of these."""
     text = str(cause)
     return any(sign in text for sign in _OUT_OF_MEMORY)
 
 
 def shortage(cause: str, device: Device) -> Exhausted:
     """Frameworks seldom say which memory ran out. A model that has a GPU most likely filled that."""
-    on_gpu = device.gpu is not None and not _given_up.is_set()
+    on_gpu = device.gpu is not None and not _fell_back.is_set()
     return Exhausted(cause, Resource.GPU_MEMORY if on_gpu else Resource.MEMORY)
 
 

@@ -14,20 +14,20 @@ def activate(import_path: Sequence[str]) -> None:
     """Put folders first on `sys.path`, with what their .pth files add. Call before importing user code."""
     rest = [each for each in sys.path if each not in import_path]
     sys.path[:] = [*import_path, *rest]
-    _forget_shadowed(import_path)  # first, because a .pth file can import
+    _forget_shadowed(import_path)  # This comes first, because a .pth file can import.
     for folder in import_path:
         _run_pth_files(folder)
     added = [each for each in sys.path if each not in rest and each not in import_path]
     sys.path[:] = [*import_path, *added, *rest]
     _forget_shadowed(added)
-    importlib.invalidate_caches()  # namespace packages look for their parts again
+    importlib.invalidate_caches()  # Namespace packages then look for their parts again.
 
 
 def _run_pth_files(folder: str) -> None:
     for name in sorted(os.listdir(folder)):
         if name.endswith(".pth") and not name.startswith("."):
             with open(os.path.join(folder, name), "rb") as file:
-                is_text = b"\0" not in file.read(1024)  # PyTorch's weights have this suffix too
+                is_text = b"\0" not in file.read(1024)  # PyTorch's weights have this suffix too.
             if is_text:
                 site.addpackage(folder, name, None)
 

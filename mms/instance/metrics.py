@@ -15,26 +15,26 @@ _MAX_SERIES = 500
 _RESERVED_LABELS = ("model", "worker", "le", "quantile")
 
 
-class _Measures:
+class _Store:
     def __init__(self, folder: Path) -> None:
-        self.ledger = metric_files.MetricFiles(folder)
+        self.files = metric_files.MetricFiles(folder)
         self.own: dict[metric_files.Series, Any] = {}
 
 
-_current: _Measures | None = None
+_current: _Store | None = None
 
 
 def open_in(folder: Path) -> None:
     """Call once in each process, before user code."""
     global _current
-    _current = _Measures(folder)
+    _current = _Store(folder)
     histogram.cache_clear()
 
 
 @functools.cache
 def histogram(name: str, bounds: tuple[float, ...]) -> metric_files.Histogram:
     assert _current
-    return _current.ledger.histogram(name, bounds)
+    return _current.files.histogram(name, bounds)
 
 
 def note_batch(size: int) -> None:
@@ -57,7 +57,7 @@ def emit(kind: Kind, name: str, value: float, labels: Mapping[str, object], unit
     if (cells := _current.own.get(series)) is None:
         if len(_current.own) >= _MAX_SERIES:
             return
-        cells = _current.own[series] = _current.ledger.cells(series)
+        cells = _current.own[series] = _current.files.cells(series)
     if kind == "histogram":
         metric_files.Histogram(series.bounds, cells).observe(value)
     else:

@@ -4,7 +4,7 @@ import ctypes
 import os
 import time
 
-_TimerSpec = ctypes.c_long * 4  # the interval, then the first expiry; each as seconds and nanoseconds
+_TimerSpec = ctypes.c_long * 4  # It holds the interval and the first expiry, in seconds and nanoseconds.
 
 
 class TimerFd:

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from mms.core.errors import Error
 
-_HEARTBEAT, _LAST_SERVED, _FIRST_SLOT = range(3)  # the cells of an activity board
+_HEARTBEAT, _LAST_SERVED, _FIRST_SLOT = range(3)  # These are the cells of RunningRequests.
 
 
 def map_file(path: Path, size: int, exclusive: bool = False) -> memoryview:
     """With `exclusive`, raises BlockingIOError while another has the file mapped in that way."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        if exclusive:  # the mapping keeps a copy of the descriptor, and so the lock
+        if exclusive:  # The mapping keeps a copy of the descriptor, and so the lock.
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if (present := os.fstat(descriptor).st_size) < size:
-            # Really written: touching a hole in a mapped file on a full disk kills the process.
+            # Zeros are written, since touching a hole in a mapped file on a full disk kills the process.
             os.pwrite(descriptor, bytes(size - present), present)
             if os.fstat(descriptor).st_size < size:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -32,7 +32,7 @@ class InFlightCounters:
     """Requests in flight: a row per instance, and a column per process that sends them."""
 
     ROWS = 4096
-    COLUMNS = 256  # every instance of a workflow takes one
+    COLUMNS = 256  # Every instance of a workflow takes one.
 
     def __init__(self, path: Path) -> None:
         cells = map_file(path, (self.ROWS * self.COLUMNS + 1) * 4).cast("i")
@@ -52,7 +52,7 @@ class InFlightCounters:
         raise Error(f"more than {self.COLUMNS} processes send requests to instances")
 
     def forget_dead_senders(self, row: int) -> None:
-        """For the supervisor, which owns no column."""
+        """Only a process that owns no column may call this."""
         for column in range(self._columns_used[0]):
             if self._cells[row * self.COLUMNS + column] and self._take(column):
                 fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, column)
@@ -103,7 +103,7 @@ class RunningRequests:
 
     @property
     def last_served(self) -> float:
-        """Zero before the first reply."""
+        """It is zero before the first reply."""
         return self._cells[_LAST_SERVED]
 
     def running(self) -> dict[int, float]:

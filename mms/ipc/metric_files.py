@@ -15,37 +15,19 @@ from typing import Any, NamedTuple
 
 from mms.ipc.counters import map_file
 
-SECONDS = (
-    0.0001,
-    0.00025,
-    0.0005,
-    0.001,
-    0.0025,
-    0.005,
-    0.01,
-    0.025,
-    0.05,
-    0.1,
-    0.25,
-    0.5,
-    1,
-    2.5,
-    5,
-    10,
-    30,
-    60,
-)
+_SUB_SECOND = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5)
+SECONDS = (*_SUB_SECOND, 1, 2.5, 5, 10, 30, 60)
 SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 ANY_VALUE = tuple(10.0**power for power in range(-3, 8))
 
-_ENTRY = struct.Struct("<II")  # the lengths of its key and of its values; zeros end a file
+_ENTRY = struct.Struct("<II")  # It has the lengths of a key and of its values. Zeros end a file.
 
 
 class Series(NamedTuple):
-    kind: str  # counter, gauge or histogram
+    kind: str  # This is counter, gauge or histogram.
     name: str
     labels: tuple[tuple[str, str], ...] = ()
-    bounds: tuple[float, ...] = ()  # a histogram's values are a count for each, one for the rest, and the sum
+    bounds: tuple[float, ...] = ()  # A histogram has a count for each, one for the rest, and the sum.
 
 
 @dataclass(slots=True)
@@ -60,29 +42,29 @@ class Histogram:
 
 
 class MetricFiles:
-    """Takes over the files of the dead and counts on in them, so that restarts leave no more behind."""
+    """Takes over the files of dead processes and adds to them, so that restarts leave no more behind."""
 
     def __init__(self, folder: Path, file_bytes: int = 4096) -> None:
-        self._files = (folder / f"ledger-{number}" for number in itertools.count())
+        self._files = (folder / f"metrics-{number}" for number in itertools.count())
         self._file_bytes = file_bytes
         self._inherited: dict[bytes, memoryview] = {}
         self._lock = threading.Lock()
-        self._room = self._next_file(0)
+        self._free = self._next_file(0)
 
     def cells(self, series: Series) -> Any:
-        """The values of a series that this ledger has not been asked for yet, to be written in place."""
+        """The values of a series that this object has not been asked for yet, to be written in place."""
         key = json.dumps(series).encode()
         key += b" " * (-len(key) % 8)
         width = 8 * (len(series.bounds) + 2 if series.bounds else 1)
         start = _ENTRY.size + len(key)
         with self._lock:
-            while key not in self._inherited and len(self._room) < start + width:
-                self._room = self._next_file(start + width)
+            while key not in self._inherited and len(self._free) < start + width:
+                self._free = self._next_file(start + width)
             if key in self._inherited:
                 return self._inherited.pop(key).cast("d")
-            entry, self._room = self._room[: start + width], self._room[start + width :]
+            entry, self._free = self._free[: start + width], self._free[start + width :]
         entry[_ENTRY.size : start] = key
-        _ENTRY.pack_into(entry, 0, len(key), width)  # last, so that a reader never sees half an entry
+        _ENTRY.pack_into(entry, 0, len(key), width)  # This comes last, so that no reader sees half an entry.
         return entry[start:].cast("d")
 
     def _next_file(self, at_least: int) -> memoryview:
@@ -93,7 +75,7 @@ class MetricFiles:
                 whole = map_file(next(self._files), size, exclusive=True)
             except BlockingIOError:
                 continue
-            except OSError:  # a full disk costs the count, and not the request
+            except OSError:  # A full disk must cost the count, and not the request.
                 return memoryview(bytearray(size))
             entries = list(_entries(whole))
             self._inherited.update(entries)
@@ -106,7 +88,7 @@ class MetricFiles:
 def read(folder: Path) -> Iterator[tuple[Series, list[float]]]:
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(folder):
-            if name.startswith("ledger-"):
+            if name.startswith("metrics-"):
                 for key, values in _entries(memoryview((folder / name).read_bytes())):
                     yield _series(key), list(values.cast("d"))
 

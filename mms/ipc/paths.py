@@ -6,8 +6,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Paths:
-    run: Path  # temporary, and short enough for Unix sockets
-    state: Path  # `--state-dir`, else the same as `run`
+    run: Path  # It is temporary, and short enough for Unix sockets.
+    state: Path  # This is `--state-dir`, or else the same as `run`.
 
     @property
     def instances(self) -> Path:
@@ -23,7 +23,7 @@ class Paths:
 
     @property
     def unfinished_jobs(self) -> Path:
-        """Exists while there may be any, so that the supervisor need not open the database."""
+        """It exists while there may be any, so that the supervisor need not open the database."""
         return self.state / "jobs.unfinished"
 
     @property
@@ -32,12 +32,12 @@ class Paths:
 
     @property
     def work(self) -> Path:
-        """Files that live as long as one load."""
+        """Files that live as long as one model."""
         return self.state / "mms-work"
 
     @property
     def cache(self) -> Path:
-        """Files that several loads share."""
+        """Files that several models share."""
         return self.state / "mms-cache"
 
     @property
@@ -54,7 +54,7 @@ class Paths:
 
     @property
     def grpc_listening(self) -> Path:
-        """Made by the gRPC gateway once it has its port."""
+        """The gRPC gateway makes it once it has its port."""
         return self.run / "grpc-listening"
 
     def instance(self, instance_id: int) -> Path:
@@ -68,7 +68,7 @@ class Paths:
 
 
 class JobPaths(Paths):
-    """The same server, as seen by a client of the loads that jobs have to themselves."""
+    """The same server, as seen by a client of the models that jobs have to themselves."""
 
     @property
     def instances(self) -> Path:

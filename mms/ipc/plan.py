@@ -11,7 +11,7 @@ from mms.system.processes import IS_LINUX
 
 @dataclass(frozen=True)
 class Plan:
-    """Everything that loading found out about one load. It is the same for all its instances."""
+    """Everything that loading found out about one model. It is the same for all its instances."""
 
     name: str  # This is also the servable that answers by default.
     folder: str
@@ -59,14 +59,14 @@ class Plan:
 class Device:
     """Where an instance computes."""
 
-    gpu: int | None = None  # as nvidia-smi counts; inside the instance it is the only one, so number 0
-    required: bool = False  # the model asked for a GPU, so it must fail if it cannot use this one
+    gpu: int | None = None  # This is nvidia-smi's number. The instance sees only this GPU, as number 0.
+    required: bool = False  # The model asked for a GPU, so it must fail if it cannot use this one.
     environment: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class InstanceSpec:
-    """One instance's share: the plan, and the resources that are its own."""
+    """The plan, with the resources that are one instance's own."""
 
     plan: Plan
     paths: Paths
@@ -74,4 +74,4 @@ class InstanceSpec:
     rest_port: int | None
     grpc_port: int | None
     device: Device = field(default_factory=Device)
-    is_parent: bool = False  # it loads the model and serves nothing, so that instances can be its forks
+    is_parent: bool = False  # It loads the model and serves nothing, so that instances can be its forks.

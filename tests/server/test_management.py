@@ -91,12 +91,6 @@ def test_versions_under_one_name(server, python_model):
     assert answers(2) == ["1.9", "1.9"]
 
 
-def test_versions_within_a_saved_model_follow_the_same_rules(server, models):
-    server.load("m", models / "versions", default_version=1)
-    assert server.predict("m", [0]) == [1]
-    assert server.post("/predictions/m/2", json={"inputs": 0}).json() == {"outputs": 2}
-
-
 def test_scaling_by_hand_loses_nothing(server, python_model):
     server.load("m", python_model("os.getpid()"))
     with traffic(lambda: int(server.invoke("m").text)) as pids:

@@ -25,21 +25,21 @@ class Channel:
 
     def __init__(self, sock: socket, timeout: float) -> None:
         self.socket, self.timeout = sock, timeout
-        self.buffer = bytearray()  # received and not yet taken
+        self.buffer = bytearray()  # These bytes are received and not yet taken.
         self._hub = gevent.get_hub()
         self._readable = self._hub.loop.io(sock.fileno(), _READ)
         self._waiter: Any = None
         self._is_reading = False  # The waiter waits for bytes to read.
         self._deadline = self._quota = math.inf
-        self._patience = timeout
+        self._wait_left_s = timeout
 
     def allow(self, seconds: float) -> None:
         """From now on, wait this long in all."""
-        self._patience, self._quota = seconds, math.inf
+        self._wait_left_s, self._quota = seconds, math.inf
 
     def allow_transfer(self) -> None:
         """From now on, wait for as long as bytes move at the slowest rate or better."""
-        self._patience, self._quota = self.timeout, self.timeout * SLOWEST_BYTES_PER_S
+        self._wait_left_s, self._quota = self.timeout, self.timeout * SLOWEST_BYTES_PER_S
 
     def wake_if_late(self, now: float) -> None:
         if now >= self._deadline:
@@ -47,7 +47,7 @@ class Channel:
 
     def interrupt(self) -> None:
         """End the present wait as if its time were up. Bytes that have arrived are still read."""
-        self._patience = 0.0
+        self._wait_left_s = 0.0
         if self._waiter:
             self._hub.loop.run_callback(self._wake, self._waiter)
 
@@ -60,7 +60,7 @@ class Channel:
 
     def await_request(self, idle_s: float) -> None:
         """Wait this long for a request's first bytes."""
-        self._patience, self._quota = idle_s, math.inf
+        self._wait_left_s, self._quota = idle_s, math.inf
         self.buffer += self._receive(BLOCK)
 
     def take(self, size: int) -> bytes:
@@ -148,13 +148,13 @@ class Channel:
     def _wait(self) -> None:
         began = monotonic()
         try:
-            if self._patience <= 0:
+            if self._wait_left_s <= 0:
                 raise TimeoutError
-            self._deadline, self._waiter = began + self._patience, getcurrent()
+            self._deadline, self._waiter = began + self._wait_left_s, getcurrent()
             self._hub.switch()
         finally:
             self._deadline, self._waiter, self._is_reading = math.inf, None, False
-        self._patience -= monotonic() - began
+        self._wait_left_s -= monotonic() - began
 
     def _wake(self, waiter: Any) -> None:
         if self._waiter is waiter:

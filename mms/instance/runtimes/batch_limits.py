@@ -8,8 +8,8 @@ from mms.settings.model import ModelSettings
 if TYPE_CHECKING:
     from mms.tensors.batching import BatchPolicy
 
-_THREADS = 2  # one slow batch does not stop the model, and more would make the batches smaller
-_UNLIMITED_BATCHES = 1_000_000  # the instance's own queue fills long before
+_THREADS = 2  # One slow batch does not stop the model, and more threads would make the batches smaller.
+_UNLIMITED_BATCHES = 1_000_000  # The instance's own queue fills long before this.
 
 
 def batch_threads(settings: ModelSettings) -> int:
@@ -21,7 +21,7 @@ def queued_batches(settings: ModelSettings) -> int:
 
 
 def batch_policy(settings: ModelSettings) -> "BatchPolicy | None":
-    from mms.tensors.batching import BatchPolicy  # it loads NumPy, which a TF Serving child can do without
+    from mms.tensors.batching import BatchPolicy  # It imports NumPy, which a child server can do without.
 
     if settings.batch_size == 1:
         return None

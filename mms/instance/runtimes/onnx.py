@@ -23,9 +23,9 @@ _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 _DTYPES = {f"tensor({name})": name for name in ("bool", "string", *_INTEGERS)} | {
     "tensor(float)": "float32",
     "tensor(double)": "float64",
-    "tensor(float16)": "float32",  # converted here, because TF Serving's JSON has no half floats
+    "tensor(float16)": "float32",  # It is converted here, because TF Serving's JSON has no half floats.
 }
-_ZIP_MAP = re.compile(r"seq\(map\(\w+,tensor\(float\)\)\)")  # a scikit-learn classifier's probabilities
+_ZIP_MAP = re.compile(r"seq\(map\(\w+,tensor\(float\)\)\)")  # scikit-learn's classifiers give this type.
 _ONLY_FATAL = 4
 
 
@@ -62,12 +62,12 @@ class Graph:
             raise _late()
         feeds = {name: self._feed(name, tensor) for name, tensor in inputs.items()}
         options = self._new_options()
-        options.log_severity_level = _ONLY_FATAL  # the caller is told of a failure
+        options.log_severity_level = _ONLY_FATAL  # The caller is told of a failure.
         try:
             # It stops between nodes. The supervisor deals with one node that overruns.
             with self._watchdog.watch(deadline, functools.partial(setattr, options, "terminate", True)):
                 values = self._session.run(list(outputs), feeds, options)
-        except Exception as error:  # its exceptions share no base class
+        except Exception as error:  # Its exceptions share no base class.
             raise _late() if options.terminate else _explain(error) from None
         return dict(zip(outputs, map(_to_tensor, values), strict=True))
 
@@ -76,14 +76,14 @@ class Graph:
             return tensor.astype(np.float16)
         if not tensor.dtype.hasobject:
             return tensor
-        try:  # given bytes, it would take their repr
+        try:  # Given bytes, ONNX Runtime would take their repr.
             return np.array([each.decode() for each in tensor.flat], object).reshape(tensor.shape)
         except UnicodeDecodeError:
             raise InvalidArgument(f"Input {name} is not UTF-8, as ONNX strings must be") from None
 
 
 def library() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     try:
         import onnxruntime
     except ImportError as error:
@@ -106,20 +106,20 @@ def open_session(path: str | os.PathLike[str], spec: InstanceSpec) -> Any:
         )
     elif device.gpu is not None:
         if hasattr(onnxruntime, "preload_dlls"):
-            onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
+            onnxruntime.preload_dlls()  # This finds the CUDA libraries that pip installed.
         providers.insert(0, (_CUDA, {"arena_extend_strategy": "kSameAsRequested"}))
     try:
         session = onnxruntime.InferenceSession(
             _beside_its_data(os.fspath(path)), options, providers, enable_fallback=not device.required
         )
-    except Exception as error:  # its exceptions share no base class
+    except Exception as error:  # Its exceptions share no base class.
         cause = f"ONNX Runtime cannot load {os.path.basename(path)}: {error}"
         raise gpu.shortage(cause, device) if _is_out_of_memory(error) else Error(cause) from None
     if _CUDA not in session.get_providers():
         gpu.fall_back_to_cpu(
             device, "ONNX Runtime's CUDA provider did not start; check that CUDA and cuDNN are installed"
         )
-    session.disable_fallback()  # or a failed run would move it to the CPU
+    session.disable_fallback()  # A failed run would otherwise move it to the CPU.
     return session
 
 
@@ -139,7 +139,8 @@ def _specs(ports: list[Any], *, zip_maps: bool) -> tuple[dict[str, TensorSpec], 
     for port in sorted(ports, key=lambda port: port.name):
         if port.type in _DTYPES:
             shape = tuple(size if isinstance(size, int) else -1 for size in port.shape)
-            specs[port.name] = TensorSpec(_DTYPES[port.type], shape or None)  # no rank reads as a scalar
+            # An unknown rank looks like a scalar.
+            specs[port.name] = TensorSpec(_DTYPES[port.type], shape or None)
         elif zip_maps and _ZIP_MAP.fullmatch(port.type):
             specs[port.name] = TensorSpec("float32", (-1, -1))
         else:

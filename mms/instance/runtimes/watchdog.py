@@ -22,7 +22,7 @@ class Watchdog:
         if deadline is not None:
             with self._changed:
                 self._deadlines[interrupt] = deadline
-                if deadline < self._next_look:  # seldom, since later calls have later deadlines
+                if deadline < self._next_look:  # This is rare, since later calls have later deadlines.
                     self._next_look = deadline
                     self._changed.notify()
         try:

@@ -16,15 +16,15 @@ from mms.core.errors import NotFound
 from mms.sources import Snapshot
 
 T = TypeVar("T")
-Key = tuple[str, int]  # a name and a version
+Key = tuple[str, int]  # This is a name and a version.
 
 
 @dataclass
 class _Entry(Generic[T]):
     snapshot: Snapshot
     path: Path
-    download: Path | None  # a local model is read where it is
-    loaded: tuple[T] | None = None  # wrapped, because a model can be None
+    download: Path | None  # A local model has none, and is read where it is.
+    loaded: tuple[T] | None = None  # It is in a tuple, because a model can be None.
 
     def remove(self) -> None:
         if self.download:
@@ -39,9 +39,9 @@ class Cache(Generic[T]):
     ) -> None:
         self._folder, self._load = folder, load
         self._memory_size, self._disk_size = memory_size or sys.maxsize, disk_size or sys.maxsize
-        self._entries: OrderedDict[Key, _Entry[T]] = OrderedDict()  # the least recently used first
-        self._admitting: dict[Key, int] = {}  # to the thread that does it
-        self._changing: dict[Key, threading.RLock] = {}  # so that a slow load holds up no other version
+        self._entries: OrderedDict[Key, _Entry[T]] = OrderedDict()  # The least recently used is first.
+        self._admitting: dict[Key, int] = {}  # The values are the threads that load them.
+        self._changing: dict[Key, threading.RLock] = {}  # A slow load must hold up no other version.
         self._state = threading.Condition()
         self._serials = itertools.count()
 

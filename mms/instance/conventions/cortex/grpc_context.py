@@ -24,7 +24,7 @@ class Context:
     def __init__(self, call: Header, deadline: float) -> None:
         self._call, self._deadline = call, deadline
         self._code, self._details = Code.OK, ""
-        self._initial: bytes | None = b""  # a record to send, or None once it is too late
+        self._initial: bytes | None = b""  # This is a record to send, or None once it is too late.
         self._trailing: grpc_calls.Metadata = ()
         self._callbacks: list[Callable[[], object]] = []
 

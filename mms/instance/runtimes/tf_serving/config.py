@@ -21,9 +21,9 @@ def command_line(spec: InstanceSpec) -> list[str]:
         "port": spec.grpc_port,
         "rest_api_port": spec.rest_port,
         "model_config_file": config,
-        "max_num_load_retries": 0,  # the default delays a failure by five minutes
+        "max_num_load_retries": 0,  # The default delays a failure by five minutes.
         "file_system_poll_wait_seconds": 0,
-        "grpc_channel_arguments": "grpc.so_reuseport=0",  # or two servers would share a port in silence
+        "grpc_channel_arguments": "grpc.so_reuseport=0",  # Two servers must not share a port in silence.
         "rest_api_timeout_in_ms": max(1, round(settings.timeout * 1000)),
         "tensorflow_intra_op_parallelism": settings.intra_op_threads or processes.threads_under_quota(),
         "tensorflow_inter_op_parallelism": settings.inter_op_threads or processes.threads_under_quota(),
