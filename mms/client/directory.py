@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
+from mms.catalog import INVOKE
 from mms.client import control, versions
 from mms.core.errors import BadRequest, DeadlineExceeded, NotFound, NotLoaded, NotServing
 from mms.core.names import NAME
@@ -50,7 +51,7 @@ class Directory:
 
     def resolve(self, name: str, version: str | None = None) -> ModelRecord:
         """The model that would answer first. It neither loads one nor takes a turn of the round robin."""
-        return _route(self.loads(name), name, version, lambda: 0).model
+        return _route(self.loads(name), name, version, _first_turn).model
 
     def ensure(self, name: str, deadline: float = 0.0) -> list[ModelRecord]:
         """As `loads`, but a name that is missing is first loaded from the store, if there is one."""
@@ -96,7 +97,10 @@ class Directory:
 
     def _find_serving(self, name: str, version: str | None, request: Request) -> ModelRecord:
         models = self.ensure(name, request.deadline)
-        model, request.version = _route(models, name, version, lambda: next(self._rounds[name]))
+        # A call for status or metadata takes no turn, or polling would keep a version from its share.
+        only_looks = request.method == "GET" and request.operation != INVOKE
+        turn = _first_turn if only_looks else lambda: next(self._rounds[name])
+        model, request.version = _route(models, name, version, turn)
         if model.status == ModelStatus.READY:
             return model
         if model.status == ModelStatus.PENDING:
@@ -108,6 +112,10 @@ class Directory:
         if self._settings.platform_managed:  # A 404 makes the platform load it again.
             raise NotFound(f"Model {name} is not loaded yet. It failed: {model.error}")
         raise NotServing(f"Model {name} has failed: {model.error}")
+
+
+def _first_turn() -> int:
+    return 0
 
 
 def _route(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from mms.catalog import Trait
 from mms.ipc.state import ModelRecord, ModelStatus
 
 
@@ -42,7 +43,7 @@ def route(
 
 
 def _find(models: list[ModelRecord], name: str, version: str) -> Target | None:
-    if own := next((each for each in models if each.version == version), None):
+    if own := next((each for each in models if version == _version_of(each)), None):
         return Target(own)
     if not re.fullmatch(r"[0-9]{1,18}", version):
         return None
@@ -52,3 +53,8 @@ def _find(models: list[ModelRecord], name: str, version: str) -> Target | None:
         each for each in models if each.status == ModelStatus.PENDING and not (each.slots or each.version)
     ]
     return Target(holders[0], int(version)) if holders else None
+
+
+def _version_of(model: ModelRecord) -> str | None:
+    """TF Serving's clients often name version 1, and a workflow with none takes their calls."""
+    return model.version or ("1" if Trait.MEMBERS in model.traits else None)

@@ -22,11 +22,18 @@ def decode_text(data: bytes, subject: str, charset: str | None = None) -> str:
 
 
 @functools.lru_cache(maxsize=64)
+def is_charset(label: str) -> bool:
+    try:
+        return codecs.lookup(label).name not in _NOT_CHARSETS and bool("a".encode(label))
+    except (LookupError, ValueError):
+        return False
+
+
+@functools.lru_cache(maxsize=64)
 def _encoding(charset: str) -> webencodings.Encoding:
     """Clients name charsets as Python does, such as `latin-1`, which the web's list of labels lacks."""
-    try:
-        if (codec := codecs.lookup(charset)).name not in _NOT_CHARSETS and "a".encode(charset):
-            return webencodings.Encoding(codec.name, codec)
-    except (LookupError, ValueError):
-        pass
-    raise UnsupportedMediaType(f"Unsupported Media Type: the charset {charset!r:.80} is unknown")
+    if not is_charset(charset):
+        raise UnsupportedMediaType(f"Unsupported Media Type: the charset {charset!r:.80} is unknown")
+    # Libraries send UTF-8 under their default label of ASCII, which is a part of it.
+    codec = codecs.lookup("utf-8" if codecs.lookup(charset).name == "ascii" else charset)
+    return webencodings.Encoding(codec.name, codec)

@@ -55,7 +55,10 @@ def _serve(client: Client, relay: Relay, method: str, body: bytes, context: grpc
             raise StatusError(
                 Code.FAILED_PRECONDITION, f"Model {route.name} is Python code, and has no TF Serving API."
             )
-        (reply,) = relay.call(route.name, version, Request(body, path=method, operation=TFS_GRPC), context)
+        request = Request(
+            body, method="GET" if method[:3] == "Get" else "POST", path=method, operation=TFS_GRPC
+        )
+        (reply,) = relay.call(route.name, version, request, context)
         return reply
 
 

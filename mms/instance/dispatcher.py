@@ -120,10 +120,12 @@ class Dispatcher:
         exit_if_forked()
         took = monotonic() - now
         metrics.note_batch(len(batch))
-        for (slot, item), result in zip(batch, results, strict=True):
+        # Streams go last, so that no whole reply waits for one.
+        answered = sorted(zip(batch, results, strict=True), key=lambda each: _is_stream(each[1]))
+        for (slot, item), result in answered:
             self._compute_time.observe(took)
             self._reply(slot, item, result)
-        for (slot, item), result in zip(batch, results, strict=True):
+        for (slot, item), result in answered:
             if isinstance(result, Response) and result.after_response:
                 self._follow_up(slot, item, result.after_response)
         requests.clear()
@@ -165,6 +167,10 @@ class Dispatcher:
         finally:
             if close := getattr(chunks, "close", None):
                 close()
+
+
+def _is_stream(result: Response | Error) -> bool:
+    return isinstance(result, Response) and not isinstance(result.body, bytes)
 
 
 def _send(item: QueuedRequest, header: Header, body: bytes = b"") -> bool:

@@ -1,6 +1,7 @@
 """The life of an instance: it takes a spec, loads the model, reports, serves and exits."""
 
 import contextlib
+import errno
 import faulthandler
 import os
 import pickle
@@ -12,7 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from mms.catalog import Trait
-from mms.core.errors import Code, Error, Exhausted, StatusError, to_wire
+from mms.core.errors import Code, Error, Exhausted, Resource, StatusError, to_wire
 from mms.instance import fork_guard, forking, gpu, metrics, thread_pools, user_code
 from mms.instance.dispatcher import Dispatcher
 from mms.instance.loaded_model import LoadedModel
@@ -50,7 +51,7 @@ def _live(supervisor: int, control: Channel, spec: InstanceSpec, preloaded: Load
         if not preloaded:
             os.environ.update(plan.environment | spec.device.environment)
         if not spec.is_parent:
-            thread_pools.resize(plan)
+            thread_pools.resize(plan, bool(preloaded))
         model = preloaded or LoadedModel(spec)
         fork_guard.exit_if_forked()
         if not spec.is_parent:
@@ -88,7 +89,8 @@ def _explain(cause: Exception, device: Device) -> Error:
         return gpu.shortage(cause.message, device) if is_short else Error(cause.message)
     if isinstance(cause, Error):
         return cause
-    if resource := user_code.resource_lacking(cause):
+    lacks_memory = getattr(cause, "errno", None) == errno.ENOMEM
+    if resource := Resource.MEMORY if lacks_memory else user_code.resource_lacking(cause):
         return Exhausted(f"the model ran out of memory while loading: {cause!r}", resource)
     return Error(user_code.describe_failure(cause))
 

@@ -30,29 +30,31 @@ def to_response(result: Any, request: Request, bytes_type: str | None = BYTES) -
         return Response(result.encode(), "text/plain; charset=utf-8")
     if isinstance(result, _BINARY):
         return Response(bytes(result), bytes_type)
-    if hasattr(result, "__next__"):
+    if isinstance(result, Iterator):
         first = to_response(next(result, b""), request, bytes_type)
         return Response(_stream(first.read(), result), first.content_type)
     starlette = sys.modules.get("starlette.responses")  # This is the copy that the user's code imported.
     if starlette and isinstance(result, starlette.Response):
         from mms.instance.starlette_responses import unwrap
 
-        response = unwrap(result, request)
-        set_head(response, response.status, response.headers or {})
+        response, status, headers = unwrap(result, request)
+        set_head(response, status, headers)
         return response
     return Response(_JSON.encode(result).encode())
 
 
 def set_head(response: Response, status: object, headers: Mapping[str, object]) -> None:
-    """Apply what user code chose, which may include the content type. Raises Error."""
-    checked = {}
+    """Add what user code chose, which may include the content type. 200 is no choice. Raises Error."""
+    checked = dict(response.headers or {})
     for key, value in headers.items():
         if not _HEADER_NAME.fullmatch(name := str(key).lower()):
             raise Error(f"the handler set a header named {key!r:.80}, which is not a valid name")
         if value is not None and name not in _FRAMING:
             checked[name] = checked_header(key, value)
     response.content_type = checked.pop("content-type", response.content_type)
-    response.status, response.headers = checked_status(status), checked
+    response.headers = checked
+    if status != 200:
+        response.status = checked_status(status)
 
 
 def checked_header(name: str, value: object) -> str:

@@ -10,8 +10,8 @@ from mms.ipc.messages import Request, Response
 _Message = dict[str, Any]
 
 
-def unwrap(result: Any, request: Request) -> Response:
-    """The status and the headers are still unchecked."""
+def unwrap(result: Any, request: Request) -> tuple[Response, object, dict[str, str]]:
+    """The response, with a status and headers that are yet to be checked and set."""
     body: bytes | Iterator[bytes]
     if hasattr(result, "body"):
         status, raw_headers, body = result.status_code, result.raw_headers, bytes(result.body)
@@ -27,7 +27,8 @@ def unwrap(result: Any, request: Request) -> Response:
         can_join = name in headers and name != "set-cookie"
         headers[name] = f"{headers[name]}, {value}" if can_join else value
     background = result.background
-    return Response(body, None, status, headers, (lambda: asyncio.run(background())) if background else None)
+    after_response = (lambda: asyncio.run(background())) if background else None
+    return Response(body, None, after_response=after_response), status, headers
 
 
 def _chunks(messages: Generator[_Message, None, None]) -> Iterator[bytes]:

@@ -10,8 +10,10 @@ from mms.catalog import Trait
 from mms.ipc.plan import Plan
 
 
-def resize(plan: Plan) -> None:
+def resize(plan: Plan, is_preloaded: bool) -> None:
     """Call once this process will fork no instance. The model's own environment wins."""
+    if is_preloaded and not plan.settings.intra_op_threads:
+        return  # The handler has been imported, and may have set limits of its own.
     sizes = {name: size for name, size in plan.thread_pools.items() if name not in plan.environment}
     if Trait.USER_CODE not in plan.traits or sizes.items() <= os.environ.items():
         return

@@ -1,6 +1,5 @@
 """What all conventions share: importing user code, and making sense of what it raises."""
 
-import errno
 import importlib.util
 import sys
 import threading
@@ -66,7 +65,7 @@ def as_error(cause: Exception, status: int = 500) -> Error:
 
 
 def resource_lacking(cause: Exception) -> Resource | None:
-    if isinstance(cause, MemoryError) or getattr(cause, "errno", None) == errno.ENOMEM:
+    if isinstance(cause, MemoryError):
         return Resource.MEMORY
     return Resource.GPU_MEMORY if gpu.is_out_of_memory(cause) else None
 

@@ -79,7 +79,9 @@ class Loader:
             runtime, engine_command = runtime.in_child, (self._binary,) if self._binary else tuple(stand_in)
         threads = settings.threads or detected.threads or max(32, min(2 * settings.batch_size, 256))
         # A workflow's folder holds its members, which count for themselves.
-        has_weights = Trait.MEMBERS not in detected.convention.traits
+        weights = int((settings.weights_mb or 0) * MIB)
+        if settings.weights_mb is None and Trait.MEMBERS not in detected.convention.traits:
+            weights = await in_thread(lambda _: weight_bytes(detected))
         return Plan(
             name=detected.name if self._single_model and detected.name else registration.name,
             version=detected.version,
@@ -96,7 +98,7 @@ class Loader:
             descriptors=detected.descriptors,
             import_path=tuple(folder for each in needs for folder in each.import_path),
             notes=tuple(notes),
-            weight_bytes=await in_thread(lambda _: weight_bytes(detected)) if has_weights else 0,
+            weight_bytes=weights,
             threads=threads,
             batches_requests=detected.batches_requests,
             template=None if reasons else _template_of(runtime),

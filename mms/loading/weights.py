@@ -15,7 +15,7 @@ from mms.loading.detected import DetectedModel
 from mms.loading.tree import walk
 
 _SUFFIXES = (
-    *(".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".gguf", ".h5", ".keras", ".params"),
+    *(".pt", ".pth", "model.bin", ".safetensors", ".ckpt", ".gguf", ".h5", ".keras", ".params"),
     *(".pkl", ".pickle", ".joblib", *MODEL_SUFFIXES),
 )
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+")
@@ -30,8 +30,8 @@ def weight_bytes(detected: DetectedModel) -> int:
     sets: Counter[Path] = Counter()
     for folder, listing in walk(detected.root).listings.items():
         for name in listing.files:
-            if name.endswith(_SUFFIXES):
-                sets[folder / _SHARD.sub("", name)] += _size(folder / name)
+            if (whole := _SHARD.sub("", name)).endswith(_SUFFIXES):
+                sets[folder / whole] += _size(folder / name)
     return max(sets.values(), default=0)
 
 

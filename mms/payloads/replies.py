@@ -49,6 +49,9 @@ def convert(reply: bytes, media_type: str) -> Response:
     number = str if media_type == CSV else None
     (rows,) = json.loads(reply.decode(errors="surrogateescape"), parse_float=number).values()
     if media_type == CSV:
+        if type(rows) is dict and len({type(each) is list and len(each) for each in rows.values()}) == 1:
+            columns = [each if type(each) is list else [each] for _, each in sorted(rows.items())]
+            rows = list(map(list, zip(*columns, strict=True)))
         return _to_csv(rows if type(rows) is list else [rows])
     if not all(type(each) is float for each in rows):
         raise Error("This reply is not an array of one type. Ask for JSON or CSV.", 406)

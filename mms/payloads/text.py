@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 
 from mms.core.errors import BadRequest
-from mms.core.text import decode_text
+from mms.core.text import decode_text, is_charset
 from mms.payloads.media import MediaType
 
 BLOCK_SIZE = 2**17  # This many characters hide the cost of a call, and still fit in the CPU's cache.
 
 
-def to_text(body: bytes, media: MediaType, subject: str = "The request body") -> str:
+def to_text(body: bytes, media: MediaType, subject: str = "The request body", any_label: bool = False) -> str:
+    """With `any_label`, a charset that names no known encoding, such as `utf8mb4`, counts as none."""
+    charset = media.parameters.get("charset")
     try:
-        return decode_text(body, subject, media.parameters.get("charset"))
+        return decode_text(body, subject, None if any_label and not is_charset(charset or "") else charset)
     except BadRequest as error:
         hint = f"or name its encoding, as in Content-Type: {media.name}; charset=windows-1252"
         raise BadRequest(f"{error}, {hint}") from None

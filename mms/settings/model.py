@@ -178,6 +178,12 @@ class ModelSettings:
         "SHARE",
         "Most of a GPU's memory that TensorFlow takes in one instance; 0 is no limit.",
     )
+    weights_mb: float | None = setting(
+        None,
+        number(0, 2**30),
+        "MIB",
+        "Memory that must be free for an instance's weights. Default: their size on disk. 0 skips the check.",
+    )
 
     def __post_init__(self) -> None:
         if self.max_worker is not None and self.max_worker < self.min_worker:

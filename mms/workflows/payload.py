@@ -33,15 +33,15 @@ class Payload:
         """JSON gives its value, text gives `str`, and anything else gives bytes. Raises Error."""
         media = parse_media_type(self.content_type or "")
         if media.name.startswith("text/") and not media.name.endswith("/json"):
-            return to_text(self.body, media, "its input")
+            return to_text(self.body, media, "its input", any_label=True)
         if media.name.endswith(("/json", "+json")):
             try:
-                return json.loads(to_text(self.body, media, "its input"))
+                return json.loads(to_text(self.body, media, "its input", any_label=True))
             except (ValueError, RecursionError) as error:
                 raise BadRequest(f"its input is not valid JSON: {error}") from None
         if media.name in _MAYBE_JSON:
             with contextlib.suppress(Error, ValueError, RecursionError):
-                return json.loads(to_text(self.body, media))
+                return json.loads(to_text(self.body, media, any_label=True))
         return self.body
 
 

@@ -17,13 +17,20 @@ def chunks(folder):
     while not (pathlib.Path(folder) / "go").exists():
         time.sleep(0.01)
     yield b" last"
+class Attributes(dict):
+    __getattr__ = dict.get
+def refusal():
+    from starlette.responses import JSONResponse
+    return JSONResponse({"error": "not for you"}, 403)
 def broken():
     raise ValueError("no chunk")
     yield
 """
 FILES = {
     catalog.MMS_HANDLE.name: {
-        "handler.py": RUN + "handle = lambda data, context: data and [eval(data[0]['body'])]"
+        "handler.py": RUN
+        + "def handle(data, context):\n"
+        + "    return data and context.get_all_request_header(0) and [eval(data[0]['body'])]"
     },
     catalog.CORTEX.name: {
         "predictor.py": RUN + "class PythonPredictor:\n    predict = lambda self, payload: eval(payload)"
@@ -65,11 +72,23 @@ def send_text(send, convention):
 
 
 @pytest.mark.parametrize(
-    ("result", "body"),
-    [("'caf\\xe9'", "café".encode()), ("b'\\xff'", b"\xff"), ("{'a': [1, None]}", b'{"a": [1, null]}')],
+    ("result", "body", "content_type"),
+    [
+        ("'caf\\xe9'", "café".encode(), "text/plain; charset=utf-8"),
+        ("b'\\xff'", b"\xff", "application/octet-stream"),
+        ("{'a': [1, None]}", b'{"a": [1, null]}', "application/json"),
+        ("Attributes(a=1)", b'{"a": 1}', "application/json"),
+    ],
 )
-def test_text_bytes_and_values_are_sent(send, result, body):
-    assert send(result).content == body
+def test_text_bytes_and_values_are_sent(send, convention, result, body, content_type):
+    reply = send(result)
+    chosen = "text/plain" if convention == catalog.SAGEMAKER_TF.name else content_type
+    assert (reply.status_code, reply.headers["Content-Type"], reply.content) == (200, chosen, body)
+
+
+def test_a_starlette_response_keeps_its_status(send):
+    reply = send("refusal()")
+    assert (reply.status_code, "not for you" in reply.text) == (403, True)
 
 
 def test_a_generator_streams(send, tmp_path):
@@ -111,3 +130,8 @@ def test_json_in_utf_16_is_read(send_text):
 
 def test_undecodable_text_gets_an_error_that_names_the_encoding(send_text):
     assert "not valid UTF-8" in error_of(send_text("'café'".encode("cp1252")), 400)
+
+
+@pytest.mark.parametrize("charset", ["utf8mb4", "us-ascii"])
+def test_json_under_a_label_of_no_other_encoding_is_utf_8(send_text, charset):
+    assert send_text("\"'é'\"".encode(), f"application/json; charset={charset}").text == "é"

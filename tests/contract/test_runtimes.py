@@ -10,7 +10,7 @@ import pytest
 from mms import catalog
 from tests.contract.protocols import CLIENTS, Refused
 from tests.released.models import save_all
-from tests.support.system import MMS, free_ports
+from tests.support.system import MMS, free_ports, wait_for
 
 # These are the folders of `save_all` that hold each runtime's models.
 FOLDERS = {catalog.TENSORFLOW.name: "tf", catalog.TF_SERVING.name: "tf", catalog.ONNX.name: "onnx"}
@@ -40,7 +40,10 @@ def server(request, start_lasting_server, tmp_path_factory):
         binary.chmod(0o755)
         env |= {"MMS_ENGINE": "binary", "MMS_ENGINE_BINARY": str(binary)}
     server = start_lasting_server("--multi-model", "--http-workers", 1, "--grpc-port", grpc_port, env=env)
-    server.grpc_port = grpc_port
+    server.grpc_port, server.has_child = (
+        grpc_port,
+        "MMS_ENGINE" in env,
+    )  # A child does not report its batches.
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda name: server.load(name, saved / MODELS[name][0], **MODELS[name][1]), MODELS))
     assert server.describe("two")["engine"] == runtime.name
@@ -71,8 +74,12 @@ def test_a_pinned_version_answers_unless_the_caller_names_another(predict):
     assert [predict("pinned", ZERO, version)["y"] for version in (None, 2)] == [[1], [2]]
 
 
-def test_round_robin_alternates_between_versions(predict):
-    assert sorted(predict("alternating", ZERO)["y"] for _ in range(4)) == [[1], [1], [2], [2]]
+def test_round_robin_alternates_even_while_the_status_is_polled(predict, server):
+    answers = []
+    for _ in range(4):
+        answers += predict("alternating", ZERO)["y"]
+        assert server.get("/v1/models/alternating").ok
+    assert answers in ([1, 2, 1, 2], [2, 1, 2, 1])
 
 
 def test_an_unknown_model_or_version_is_not_found(predict):
@@ -95,7 +102,7 @@ def test_text_keeps_its_characters(predict):
 def test_a_missing_input_is_named(predict):
     error = refusal(predict, "two", {"a": np.zeros(1, "float32")})
     assert error.status == 400
-    assert "b" in re.findall(r"\w+", error.message)
+    assert re.search(r"(Missing named input: |missing but required: {)b\b", error.message)
 
 
 def test_a_wrong_type_or_shape_is_the_callers_error(predict):
@@ -103,7 +110,17 @@ def test_a_wrong_type_or_shape_is_the_callers_error(predict):
     assert [refusal(predict, "batched", each).status for each in wrong] == [400, 400]
 
 
-def test_callers_in_one_batch_each_get_their_own_rows(predict, pool):
+def test_callers_in_one_batch_each_get_their_own_rows(predict, server, pool):
     rows = [np.full((1 + number % 2, 3), number, "float32") for number in range(8)]
-    replies = pool.map(lambda each: predict("batched", {"x": each})["y"], rows)
-    assert list(replies) == [each.tolist() for each in rows]
+
+    def batches():
+        found = re.search(r'mms_batch_size_count{model="batched".*} (.+)', server.get("/metrics").text)
+        return float(found[1]) if found else 0
+
+    def some_were_merged():
+        before = batches()
+        replies = pool.map(lambda each: predict("batched", {"x": each})["y"], rows)
+        assert list(replies) == [each.tolist() for each in rows]
+        return server.has_child or 0 < batches() - before < len(rows)
+
+    wait_for(some_were_merged)

@@ -193,6 +193,7 @@ def test_replies_that_exist_only_as_json():
     reply = b'{\n "predictions": [{"b": "x,y", "a": [1.10, NaN]}\n]}'
     assert replies.convert(reply, JSON).body == reply.replace(b"\n", b"")
     assert replies.convert(reply, CSV).body == b'1.10,NaN,"x,y"\n'
+    assert replies.convert(b'{"outputs": {"b": [3, 4], "a": [[1], [2]]}}', CSV).body == b"1,3\n2,4\n"
 
 
 def test_tensors_reach_a_child_as_json():

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from mms.loading.detection.manifest import FILE, declared_name
+from tests.support.packing import write_files
 from tests.support.server import error_of
 from tests.support.system import ROOT, wait_for
 
@@ -251,3 +252,32 @@ print([rows.tolist(), network(rows).softmax(1).tolist()])
     )
     assert one + two == [pytest.approx(each, abs=1e-4) for each in expected]
     assert "4 numbers" in error_of(bad, 400)
+
+
+def test_a_handler_that_yields_is_initialised_and_streams(server, tmp_path):
+    code = """
+        def handle(data, context):
+            global greeting
+            if data is None:
+                greeting = "hello "
+                return
+            context.set_response_content_type(0, "text/event-stream")
+            yield greeting
+            yield context.get_request_header(0, "x-name")
+    """
+    folder = write_files(tmp_path, {"handler.py": code})
+    server.load("m", folder)
+    reply = server.invoke("m", headers={"X-Name": "you"}, stream=True)
+    assert (reply.headers["Content-Type"], list(reply.iter_content(None))) == (
+        "text/event-stream",
+        [b"hello ", b"you"],
+    )
+    assert "list of generators" in error_of(server.try_load("batched", folder, batch_size=2), 400)
+
+
+def test_only_files_of_weights_need_memory_and_a_setting_overrides_their_size(server, evaluating):
+    for name in ("train.bin", "model.pt"):
+        with (evaluating / name).open("wb") as file:
+            file.truncate(2**40)
+        assert server.try_load(name, evaluating).status_code == (507 if name == "model.pt" else 200)
+    server.load("mapped", evaluating, weights_mb=0)

@@ -63,3 +63,10 @@ def test_intra_op_threads_sizes_the_pools_of_user_code(server, evaluating, obedi
     server.load("m", folder, intra_op_threads=threads, preload_model=start == "preloaded")
     reply = server.invoke("m", data=f"os.environ['OMP_NUM_THREADS'], {BLAS_THREADS}")
     assert reply.text == repr((str(threads), threads))
+
+
+def test_a_preloaded_handler_keeps_the_limits_that_it_set(server, evaluating):
+    limit = "import numpy, threadpoolctl\nthreadpoolctl.threadpool_limits(1)\n"
+    write_files(evaluating, {"handler.py": limit + (evaluating / "handler.py").read_text()})
+    server.load("m", evaluating, preload_model=True)
+    assert server.invoke("m", data=BLAS_THREADS).text == "1"

@@ -98,8 +98,9 @@ def predict(servable: Servable, request: Any, deadline: float | None, as_content
 
 def _route(spec: Any, method: str) -> Route:
     version = spec.version.value if spec.HasField("version") else None
-    label = spec.version_label if spec.HasField("version_label") else None
-    return Route(spec.name, version, label, "status" if method == "GetModelStatus" else "predict")
+    return Route(
+        spec.name, version, spec.version_label or None, "status" if method == "GetModelStatus" else "predict"
+    )
 
 
 def _check_fields(fields: list[str]) -> None:

@@ -24,10 +24,10 @@ def request_arguments(request: Request) -> dict[str, object]:
 def _payload(body: bytes, content_type: str) -> object:
     media_type = media.parse_media_type(content_type)
     if media_type.name in (media.MULTIPART, media.URL_ENCODED):
-        return FormData([(part.name, _field(part)) for part in parse_form(body, content_type)])
+        return FormData([(part.name, _field(part, content_type)) for part in parse_form(body, content_type)])
     if media_type.name not in (JSON, "text/plain"):
         return body
-    text = to_text(body, media_type)
+    text = to_text(body, media_type, any_label=media_type.name == JSON)
     try:
         # orjson would refuse NaN and round long integers.
         return json.loads(text) if media_type.name == JSON else text
@@ -35,9 +35,11 @@ def _payload(body: bytes, content_type: str) -> object:
         raise BadRequest(f"The body cannot be read as {media_type.name}: {error}") from None
 
 
-def _field(part: Part) -> str | UploadFile:
+def _field(part: Part, form_type: str) -> str | UploadFile:
     if part.filename is None:
         subject = f"The form's field {part.name!r:.80}"
-        return to_text(part.data, media.parse_media_type(part.content_type or "text/plain"), subject)
+        return to_text(
+            part.data, media.parse_media_type(part.content_type or form_type), subject, any_label=True
+        )
     headers = Headers(raw=[(b"content-type", part.content_type.encode())] if part.content_type else [])
     return UploadFile(io.BytesIO(part.data), size=len(part.data), filename=part.filename, headers=headers)

@@ -88,11 +88,16 @@ def _initialize(plan: Plan, context: Context) -> _Handle:
         if not callable(entry):
             raise BadRequest(f"the handler's class {type(service).__name__} has no method handle")
     elif callable(entry):
-        entry(None, context)
+        if inspect.isgenerator(first := entry(None, context)):
+            next(first, None)
     else:
         raise BadRequest(f"{name} in the handler {module.__name__} is not a function")
     handle: _Handle = entry
-    return handle
+    if not inspect.isgeneratorfunction(handle):
+        return handle
+    if plan.settings.batch_size > 1:
+        raise BadRequest("a handler that yields answers one request; in batches, return a list of generators")
+    return lambda data, context: [handle(data, context)]
 
 
 def _import(handler: str, plan: Plan) -> ModuleType:

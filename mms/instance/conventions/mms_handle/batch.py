@@ -4,6 +4,7 @@ import json
 import os
 import re
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import orjson
@@ -58,8 +59,6 @@ class Batch:
     def answer(self, results: object) -> list[Response | Error]:
         count = len(self._accepted)
         if not isinstance(results, list) or len(results) != count:
-            if count == 1 and hasattr(results, "__next__"):  # The handler itself is a generator.
-                return self.answer([results])
             found = f"a list of {len(results)}" if isinstance(results, list) else type(results).__name__
             raise Unavailable(f"the handler must return a list of {count}, one for each request, not {found}")
         replies = (
@@ -84,7 +83,7 @@ class Batch:
                 chosen = self._processors[index]
                 responses.set_head(response, chosen.get_response_status_code(), chosen.get_response_headers())
         except Exception as cause:
-            if hasattr(result, "__next__"):  # A generator has run the handler's own code.
+            if isinstance(result, Iterator):  # A generator has run the handler's own code.
                 return user_code.as_error(cause, Unavailable.status)
             is_ours = isinstance(cause, Error)
             return Unavailable(str(cause) if is_ours else f"the handler's result cannot be sent: {cause}")
@@ -154,7 +153,7 @@ def _parse_json(text: str) -> Any:
 def _decode(data: bytes, media_type: media.MediaType | None, subject: str) -> Any:
     if not media_type or not (media_type.name == JSON or media_type.name.startswith("text")):
         return bytearray(data)
-    text = to_text(data, media_type, subject)
+    text = to_text(data, media_type, subject, any_label=True)
     try:
         return _parse_json(text) if media_type.name == JSON else text
     except (ValueError, RecursionError) as error:

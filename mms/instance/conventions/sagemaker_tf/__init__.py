@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import orjson
@@ -128,12 +129,12 @@ def _to_request_body(value: Any) -> bytes:
 def _to_response(result: Any, request: Request, function: str, status: int = 200) -> Response:
     if isinstance(result, (tuple, list)) and len(result) == 2:
         body, content_type = result
-    elif hasattr(result, "__next__"):
+    elif isinstance(result, Iterator):
         body, content_type = result, None
     else:
         raise Error(f"{function} must return (body, content_type), but returned {result!r:.80}")
     response = responses.to_response(b"" if body is None else body, request)
-    response.status = status
+    response.status = status if response.status == 200 else response.status
     response.content_type = responses.checked_header("Content-Type", content_type) if content_type else JSON
     return response
 

@@ -14,7 +14,7 @@ from mms.core.errors import BadRequest, NotFound
 from mms.core.tfs_routes import parse_route
 from mms.instance import user_code
 from mms.instance.conventions import Handler, one_by_one
-from mms.instance.conventions.workflow.calls import Calls
+from mms.instance.conventions.workflow.calls import Calls, raise_for_status
 from mms.instance.conventions.workflow.ensemble import EnsembleHandler
 from mms.instance.fork_guard import exit_if_forked
 from mms.instance.responses import to_response
@@ -74,6 +74,7 @@ class _Steps:
         try:
             if step.kind is Kind.FUNCTION:
                 response = to_response(self._functions[step.callee](*map(parsed, arguments)), request)
+                raise_for_status(response)
                 if step is self._steps[OUT] and not isinstance(response.body, bytes):
                     return Payload(b"", response.content_type, response.body)
                 result = Payload(response.read(), response.content_type)

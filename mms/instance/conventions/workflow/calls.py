@@ -10,7 +10,7 @@ from mms.client.client import Client
 from mms.client.link import never
 from mms.core import attributes
 from mms.core.errors import Error, NotFound
-from mms.ipc.messages import Request
+from mms.ipc.messages import Request, Response
 from mms.ipc.plan import InstanceSpec
 from mms.ipc.state import ModelRecord
 from mms.workflows.payload import Payload
@@ -65,14 +65,15 @@ class Calls:
 
     def _send(self, name: str, request: Request, is_over: Callable[[], bool]) -> Payload:
         reply = self._client.invoke(name, request, caller_left=is_over)
+        raise_for_status(reply)
+        return Payload(reply.read(), reply.content_type)
+
+
+def raise_for_status(reply: Response) -> None:
+    if reply.status >= 400:
         body = reply.read()
-        if reply.status >= 400:
-            raise Error(_cause(body), reply.status)
-        return Payload(body, reply.content_type)
-
-
-def _cause(body: bytes) -> str:
-    try:
-        return str(orjson.loads(body)["error"])
-    except (ValueError, LookupError, TypeError):
-        return body[:1000].decode(errors="replace")
+        try:
+            cause = str(orjson.loads(body)["error"])
+        except (ValueError, LookupError, TypeError):
+            cause = body[:1000].decode(errors="replace")
+        raise Error(cause, reply.status)
