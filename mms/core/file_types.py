@@ -3,7 +3,7 @@
 import mimetypes
 from pathlib import PurePath
 
-_TYPES = {
+DATA_TYPES = {
     ".csv": "text/csv",
     ".jsonl": "application/jsonlines",
     ".npy": "application/x-npy",
@@ -13,4 +13,4 @@ _TYPES = {
 
 def content_type_of(file: PurePath) -> str | None:
     guessed, compression = mimetypes.guess_type(file.name)
-    return _TYPES.get(file.suffix.lower()) or (None if compression else guessed)
+    return DATA_TYPES.get(file.suffix.lower()) or (None if compression else guessed)

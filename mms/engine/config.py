@@ -7,7 +7,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, wrappers_pb2
 
-from mms.core.errors import Code, InvalidArgument, StatusError
+from mms.core.errors import BadRequest, Code, InvalidArgument, StatusError
+from mms.core.text import decode_text
 from mms.engine.flags import Flags
 from mms.engine.options import ModelConfig, Options, model_configs
 from mms.protocols.tf_serving.protos import model_server_config_pb2
@@ -115,9 +116,9 @@ def _new_message(name: str) -> Any:
 
 def _read(path: str, message: Any) -> Any:
     try:
-        return text_format.Parse(Path(path).read_text("utf-8"), message)
+        return text_format.Parse(decode_text(Path(path).read_bytes(), "it"), message)
     except OSError as error:
         code = Code.NOT_FOUND if isinstance(error, FileNotFoundError) else Code.FAILED_PRECONDITION
         raise StatusError(code, f"Cannot read {path}: {error.strerror}") from None
-    except (text_format.ParseError, UnicodeDecodeError) as error:
+    except (text_format.ParseError, BadRequest) as error:
         raise InvalidArgument(f"Invalid protobuf file: '{path}': {error}") from None

@@ -1,6 +1,5 @@
 """Reads just enough of pip's requirements files to know which local files an install depends on."""
 
-import codecs
 import hashlib
 import os
 import re
@@ -8,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
+
+from mms.core.text import decode_text
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _OPTION = re.compile(
@@ -43,7 +44,8 @@ class Requirements:
     def _add_file(self, path: Path) -> None:
         if path in self.texts:
             return
-        self.texts[path] = text = _decode(path.read_bytes())
+        text = decode_text(path.read_bytes(), os.path.relpath(path, self.code))
+        self.texts[path] = text = text.replace("\r\n", "\n")
         self.builds_in_place |= bool(_EDITABLE.search(text))
         for line in _logical_lines(without_editables(text)):
             if not line.startswith("-"):
@@ -87,11 +89,6 @@ def find_requirements(code: Path) -> Requirements | None:
 
 def without_editables(text: str) -> str:
     return _EDITABLE.sub("", text)
-
-
-def _decode(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace").replace("\r\n", "\n")
 
 
 def _logical_lines(text: str) -> Iterator[str]:

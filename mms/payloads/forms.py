@@ -1,6 +1,5 @@
 """Multipart and URL-encoded forms."""
 
-import codecs
 import dataclasses
 import functools
 import mimetypes
@@ -11,14 +10,17 @@ from urllib.parse import parse_qsl
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from mms.core.errors import BadRequest
+from mms.core.file_types import DATA_TYPES
 from mms.core.signature import Batch
+from mms.core.text import decode_text
 from mms.ipc.messages import JSON
 from mms.payloads import media, table
 from mms.payloads.call import Call, Target
 
 _MAX_PARTS = 10_000
-_JSON_START = re.compile(rb'(?:%b)?\s*[\[{"]' % codecs.BOM_UTF8)
-_EXTENSIONS = {**mimetypes.types_map, ".jsonl": media.JSON_LINES, ".npy": media.NPY, ".npz": media.NPZ}
+_JSON_START = re.compile(r'\s*[\[{"]', re.ASCII)
+# This is Python's own table, so that the reading of a form does not depend on the host's.
+_EXTENSIONS = mimetypes.types_map | DATA_TYPES
 # What clients call a file that they do not know. Browsers on Windows give CSV files Excel's type.
 _VAGUE_TYPES = {"", media.BYTES, "text/plain", "application/vnd.ms-excel"}
 
@@ -37,7 +39,7 @@ def parse_form(body: bytes, content_type: str) -> list[Part]:
 
 
 def decode(body: bytes, media_type: media.MediaType, target: Target) -> Call:
-    if media_type.name == media.URL_ENCODED and (_JSON_START.match(body) or b"=" not in body):
+    if media_type.name == media.URL_ENCODED and (b"=" not in body or _JSON_START.match(_preview(body))):
         return table.decode(body, JSON, target)  # `curl -d` calls everything a form
     parts = _parse(body, media_type)
     if len(parts) == 1:
@@ -73,15 +75,19 @@ def _type_of(part: Part, target: Target) -> str:
         return part.content_type
     if by_name := _EXTENSIONS.get(PurePosixPath(part.filename or "").suffix.lower()):
         return by_name
-    looks_like_json = _JSON_START.match(part.data)
-    if target.takes_one_string():
-        is_value = part.filename or part.name in target.signature().inputs
-        return JSON if looks_like_json and not is_value else media.BYTES
-    if looks_like_json:
-        return JSON
-    if part.data.startswith(b"\x93NUMPY"):
+    is_string = target.takes_one_string()
+    if is_string and (part.filename or part.name in target.signature().inputs):
+        return media.BYTES
+    if not is_string and part.data.startswith(b"\x93NUMPY"):
         return media.NPY
-    return media.BYTES if b"\0" in part.data else media.CSV
+    if _JSON_START.match(text := _preview(part.data)):
+        return JSON
+    return media.BYTES if is_string or "\0" in text else media.CSV
+
+
+def _preview(data: bytes) -> str:
+    """Text to tell the format by. Latin-1 takes any byte, so that binary data is not refused here."""
+    return decode_text(data, "The form", "latin-1")
 
 
 def _parse(body: bytes, media_type: media.MediaType) -> list[Part]:

@@ -71,7 +71,7 @@ class Definition:
     outsiders: frozenset[str]  # callees that it does not define, so they must be models of the server
 
 
-def parse(text: str | bytes) -> Definition:
+def parse(text: str) -> Definition:
     """Raises BadRequest with what is wrong."""
     try:
         return _definition(_load(text))
@@ -83,7 +83,7 @@ def _invalid(cause: str) -> BadRequest:
     return BadRequest(f"The workflow is not valid: {cause}")
 
 
-def _load(text: str | bytes) -> object:
+def _load(text: str) -> object:
     try:
         return json.loads(text)  # first, because YAML refuses tabs
     except ValueError:

@@ -129,12 +129,39 @@ def test_csv_forms(body, inputs, expected):
     ],
 )
 def test_a_bad_or_ambiguous_body_names_the_cause(body, content_type, inputs, cause):
-    with pytest.raises(BadRequest, match=cause):
+    with pytest.raises(Error, match=cause) as caught:
         decode(body, content_type, inputs)
+    assert caught.value.status == 400
 
 
 def test_parameters_settle_the_charset_and_the_header():
     assert instances(b"x\ncaf\xe9", "Text/CSV; charset=latin-1; header=present", TEXT) == ["café"]
+
+
+def form(data, filename="upload"):
+    head = f'--b\r\nContent-Disposition: form-data; name="file"; filename="{filename}"\r\n\r\n'
+    return head.encode() + data + b"\r\n--b--\r\n", "multipart/form-data; boundary=b"
+
+
+ROW = '{"a": [1], "b": "é="}'
+# Each has a text, and gives the body and the Content-Type for its bytes.
+WAYS_TO_SEND = {
+    "JSON": (ROW, lambda data: (data, JSON)),
+    "CSV": ("a,b\r\n1,é=", lambda data: (data, CSV)),
+    "curl -d": (ROW, lambda data: (data, URL_ENCODED)),
+    "named file": (ROW, lambda data: form(data, "rows.JSONL")),
+    "unnamed JSON": (ROW, form),
+    "unnamed CSV": ("a,b\r\n1,é=", form),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_SEND)
+def test_text_is_utf_8_or_has_a_byte_order_mark(way):
+    text, send = WAYS_TO_SEND[way]
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert instances(*send(text.encode(encoding)), TWO) == [{"a": [1], "b": "é="}]
+    with pytest.raises(BadRequest, match="is not valid UTF-8"):
+        decode(*send(text.encode("windows-1252")), TWO)
 
 
 def test_features_are_typed_by_column():

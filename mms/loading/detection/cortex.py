@@ -13,6 +13,7 @@ from mms.catalog import CORTEX, TENSORFLOW
 from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden
 from mms.core.names import NAME
+from mms.core.text import decode_text
 from mms.loading import layout
 from mms.loading.detected import Candidate, DetectedModel
 from mms.loading.detection.cortex_options import CortexOptions, Models
@@ -104,7 +105,7 @@ def detect(candidate: Candidate) -> DetectedModel | None:
 
 def _choose_api(manifest: Path, candidate: Candidate) -> _Section:
     try:
-        content = yaml.safe_load(manifest.read_bytes())
+        content = yaml.safe_load(decode_text(manifest.read_bytes(), manifest.name))
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise BadRequest(f"{manifest.name} cannot be read as YAML: {error}") from None
     if not isinstance(content, list) or not content:

@@ -11,14 +11,15 @@ from typing import IO, Any
 
 from mms.core.errors import BadRequest
 from mms.core.names import NAME
+from mms.core.text import decode_text
 from mms.core.units import MIB
 from mms.settings import parsers
 
 FILE = "MAR-INF/MANIFEST.json"
 
 _RUNTIMES = ("python", "python2", "python3")
-_LARGEST = MIB
-_LARGEST_INDEX = 32 * MIB  # of a zip's table of contents, which is read whole
+_MAX_BYTES = MIB
+_MAX_INDEX_BYTES = 32 * MIB  # A zip's table of contents is read whole.
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class Manifest:
 def read(folder: Path) -> Manifest | None:
     """None if the folder has none. Raises BadRequest, naming the field that is wrong."""
     if not os.path.isfile(folder / FILE):
-        _refuse_legacy(folder / "MANIFEST.json")
+        if _is_legacy(folder / "MANIFEST.json"):
+            raise BadRequest(
+                "this is an archive in multi-model-server's 0.4 format, which is not supported; "
+                "give its service a handle(data, context) function and pack it with model-archiver 1.0"
+            )
         return None
     try:
         with (folder / FILE).open("rb") as file:
@@ -79,28 +84,25 @@ def _open(path: Path, stack: contextlib.ExitStack) -> IO[bytes]:
 
 class _SmallReads(io.FileIO):
     def read(self, size: int | None = -1, /) -> bytes:
-        if size and size > _LARGEST_INDEX:
+        if size and size > _MAX_INDEX_BYTES:
             raise ValueError("the archive's table of contents is too large")
         return super().read(size)
 
 
 def _parse(file: IO[bytes]) -> dict[str, Any]:
-    if len(text := file.read(_LARGEST + 1)) > _LARGEST:
-        raise ValueError(f"it is larger than {_LARGEST} bytes")
-    if not isinstance(content := json.loads(text), dict):
+    if len(data := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
+        raise ValueError(f"it is larger than {_MAX_BYTES} bytes")
+    if not isinstance(content := json.loads(decode_text(data, FILE)), dict):
         raise ValueError("it is not a JSON object")
     return content
 
 
-def _refuse_legacy(path: Path) -> None:
-    if not os.path.isfile(path):
-        return
-    with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
-        if _parse(file).keys() & {"Model", "Model-Archive-Version"}:
-            raise BadRequest(
-                "this is an archive in multi-model-server's 0.4 format, which is not supported; "
-                "give its service a handle(data, context) function and pack it with model-archiver 1.0"
-            )
+def _is_legacy(path: Path) -> bool:
+    """A file that cannot be read as a manifest may be any model's own."""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError, ValueError, RecursionError, BadRequest), path.open("rb") as file:
+            return bool(_parse(file).keys() & {"Model", "Model-Archive-Version"})
+    return False
 
 
 def _wrong(field: str, value: object, expected: str) -> BadRequest:
