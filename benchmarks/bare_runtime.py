@@ -10,14 +10,14 @@ import time
 from benchmarks.models import saved_model
 from benchmarks.traffic import matches
 from mms.core.signature import DEFAULT_SIGNATURE
-from mms.engine.options import Options
+from mms.engine.flags import Flags
 from mms.engine.runtime import load
 from mms.tensors.model_set import Servable
 
 
 def main(name: str) -> None:
     model = saved_model(name)
-    servable = Servable(name, 1, load(str(model.saved_model), Options()), None)
+    servable = Servable(name, 1, load(str(model.saved_model), Flags()), None)
     for line in sys.stdin:
         times_ms = []
         end = time.perf_counter() + float(line)

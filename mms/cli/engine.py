@@ -6,6 +6,7 @@ Programs written around the binary depend on its order of start-up, its exit cod
 import functools
 import logging
 import signal
+import threading
 import time
 from importlib.metadata import version
 
@@ -53,8 +54,10 @@ def _serve(flags: Flags) -> None:
     """Check every setting, load, open gRPC, open REST, and then serve until the process is killed."""
     flags.check()
     channel_arguments, metrics_path = flags.channel_arguments(), config.metrics_path(flags)
-    engine = Manager(config.engine_options(flags))
-    engine.load(config.models(flags), strict=False)
+    engine = Manager(flags)
+    engine.load(config.server_config(flags))
+    if flags.file_system_poll_wait_seconds > 0:
+        threading.Thread(target=engine.poll, name="version-poller", daemon=True).start()
 
     addresses, health = flags.grpc_addresses(), flags.enable_grpc_healthcheck_service
     try:
@@ -76,7 +79,7 @@ def _open_rest(engine: Manager, flags: Flags, metrics_path: str | None) -> None:
             functools.partial(rest.serve, engine),
             flags.host,
             flags.rest_api_port,
-            timeout_s=engine.options.rest_timeout_s,
+            timeout_s=max(flags.rest_api_timeout_in_ms, 0) / 1e3,
             threads=flags.rest_api_num_threads,
             cors=flags.rest_api_enable_cors_support,
             metrics_path=metrics_path,
@@ -95,6 +98,6 @@ def _follow_config(engine: Manager, flags: Flags) -> None:
     while True:
         time.sleep(flags.model_config_file_poll_wait_seconds)
         try:
-            engine.load(config.models(flags), strict=False)
+            engine.load(config.server_config(flags))
         except Error as error:
             log.error("Failed to apply %s: %s", flags.model_config_file, error)

@@ -19,13 +19,13 @@ from mms.protocols.tf_serving.protos import tensor_pb2, types_pb2
 
 
 class Buffer(ctypes.Structure):
-    """TF_Buffer. One made from `bytes` keeps them alive."""
+    """A TF_Buffer. One made from `bytes` keeps them alive."""
 
     _fields_ = (("data", c_char_p), ("length", c_size_t), ("deallocator", c_void_p))
 
 
 class Output(ctypes.Structure):
-    """TF_Output: one tensor of a graph."""
+    """A TF_Output, which is one tensor of a graph."""
 
     _fields_ = (("operation", c_void_p), ("index", c_int))
 
@@ -35,7 +35,7 @@ _BUFFER = POINTER(Buffer)
 
 # Each prototype is the result and then the arguments. These calls keep the GIL, because under load
 # getting it back costs far more than they do.
-_QUICK: dict[str, tuple[Any, ...]] = {
+_NON_BLOCKING: dict[str, tuple[Any, ...]] = {
     "TF_Version": (c_char_p,),
     "TF_NewStatus": (_P,),
     "TF_DeleteStatus": (None, _P),
@@ -59,7 +59,7 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "TF_DeleteDeviceList": (None, _P),
     "TF_AllocateTensor": (_P, c_int, _P, c_int, c_size_t),
     "TF_TensorFromProto": (None, _BUFFER, _P, _P),
-    "TF_TensorMaybeMove": (_P, _P),  # null if anything else, such as a variable, shares the memory
+    "TF_TensorMaybeMove": (_P, _P),  # It gives null if anything, such as a variable, shares the memory.
     "TF_DeleteTensor": (None, _P),
     "TF_NumDims": (c_int, _P),
     "TF_Dim": (c_int64, _P, c_int),
@@ -78,9 +78,9 @@ _BLOCKING: dict[str, tuple[Any, ...]] = {
 
 _LIBRARY_NAMES = ("libtensorflow_cc.so.2", "libtensorflow_cc.2.dylib")
 _REGISTER_XLA_KERNELS = "_ZN10tensorflow13XlaOpRegistry26RegisterCompilationKernelsEv"
-_STRING_BYTES = 24  # sizeof(TF_TString)
-_ADOPT_BYTES = 1 << 16  # below this, copying an output is cheaper than taking over its memory
-_WRITABLE = 0x200  # PyBUF_WRITE
+_STRING_BYTES = 24  # This is sizeof(TF_TString).
+_ADOPT_BYTES = 1 << 16  # Below this, copying an output is cheaper than taking over its memory.
+_PYBUF_WRITE = 0x200
 _memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_ssize_t, c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)
 )
@@ -103,7 +103,7 @@ def library() -> SimpleNamespace:
     """The C functions by name. The first call loads TensorFlow, which starts no thread."""
     path = _library_path()
     functions = SimpleNamespace()
-    for handle, prototypes in ((ctypes.CDLL(path), _BLOCKING), (ctypes.PyDLL(path), _QUICK)):
+    for handle, prototypes in ((ctypes.CDLL(path), _BLOCKING), (ctypes.PyDLL(path), _NON_BLOCKING)):
         for name, (result, *arguments) in prototypes.items():
             function = handle[name]
             function.restype, function.argtypes = result, arguments
@@ -171,7 +171,7 @@ def allocate(shape: tuple[int, ...], code: int) -> tuple[int, Tensor]:
     if not data:
         tf.TF_DeleteTensor(tensor)
         raise StatusError(Code.RESOURCE_EXHAUSTED, f"OOM when allocating an input of shape {list(shape)}")
-    return tensor, np.ndarray(shape, dtype, _memory_at(data, size, _WRITABLE))
+    return tensor, np.ndarray(shape, dtype, _memory_at(data, size, _PYBUF_WRITE))
 
 
 def string_tensor(array: Tensor) -> int:
@@ -207,7 +207,7 @@ def take_array(tensor: int, dtype: np.dtype[Any]) -> Tensor:
             )
             return np.fromiter(strings, object, count).reshape(shape)
         size = count * dtype.itemsize
-        array: Tensor = np.ndarray(shape, dtype, _memory_at(data, size, _WRITABLE))
+        array: Tensor = np.ndarray(shape, dtype, _memory_at(data, size, _PYBUF_WRITE))
         if size < _ADOPT_BYTES or not tf.TF_TensorMaybeMove(tensor):
             return array.copy()
         weakref.finalize(array, tf.TF_DeleteTensor, tensor).atexit = False

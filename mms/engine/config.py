@@ -1,18 +1,19 @@
-"""Turns the flags, and the files in protobuf's text format that they name, into the engine's settings."""
+"""Reads the files in protobuf's text format that the flags name."""
 
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, wrappers_pb2
 
 from mms.core.errors import BadRequest, Code, InvalidArgument, StatusError
 from mms.core.text import decode_text
 from mms.engine.flags import Flags
-from mms.engine.options import ModelConfig, Options, model_configs
 from mms.protocols.tf_serving.protos import model_server_config_pb2
 from mms.tensors.batching import BatchPolicy
+
+ModelConfig: TypeAlias = model_server_config_pb2.ModelConfig
 
 # tensorflow-serving-api lacks these messages. They are only ever read as text, so field numbers are free.
 _SCHEMA = """
@@ -41,35 +42,39 @@ message_type {
 """
 
 
-def engine_options(flags: Flags) -> Options:
-    intra_op_threads, inter_op_threads = flags.parallelism()
-    return Options(
-        tags=tuple(filter(None, flags.saved_model_tags.split(","))),
-        intra_op_threads=intra_op_threads,
-        inter_op_threads=inter_op_threads,
-        gpu_memory_fraction=flags.per_process_gpu_memory_fraction,
-        batching=_batch_policy(flags.batching_parameters_file) if flags.enable_batching else None,
-        warmup=flags.enable_model_warmup,
-        warmup_iterations=max(flags.num_request_iterations_for_warmup, 1),
-        max_load_retries=flags.max_num_load_retries,
-        load_retry_interval_s=flags.load_retry_interval_micros / 1e6,
-        poll_s=flags.file_system_poll_wait_seconds,
-        allow_labels_for_unavailable=flags.allow_version_labels_for_unavailable_models,
-        check_method_name=flags.enable_signature_method_name_check,
-        reply_as_tensor_content=flags.enable_serialization_as_tensor_content,
-        rest_timeout_s=max(flags.rest_api_timeout_in_ms, 0) / 1e3,
-    )
-
-
-def models(flags: Flags) -> list[ModelConfig]:
+def server_config(flags: Flags) -> model_server_config_pb2.ModelServerConfig:
     """The models that the config file lists now, or else the one that the flags name."""
     server = model_server_config_pb2.ModelServerConfig()
     if flags.model_config_file:
-        return model_configs(_read(flags.model_config_file, server))
+        return _read(flags.model_config_file, server)
     server.model_config_list.config.add(
         name=flags.model_name, base_path=flags.model_base_path, model_platform="tensorflow"
     )
-    return model_configs(server)
+    return server
+
+
+def model_configs(server: model_server_config_pb2.ModelServerConfig) -> dict[str, ModelConfig]:
+    """The models of a server's config, by name. Raises InvalidArgument."""
+    if server.WhichOneof("config") != "model_config_list":
+        raise InvalidArgument("Invalid ServerModelConfig: it needs a model_config_list")
+    configs = {}
+    for model in server.model_config_list.config:
+        if not model.name:
+            raise InvalidArgument("A model in the config has no name")
+        if model.name in configs:
+            raise InvalidArgument(f"Illegal to configure model {model.name} twice")
+        if not os.path.isabs(model.base_path) and "://" not in model.base_path:
+            raise InvalidArgument(
+                f"Expected model {model.name} to have an absolute path or URI; got {model.base_path}"
+            )
+        # model_type is the older spelling of the platform, and 1 is its value for TensorFlow.
+        if model.model_platform != "tensorflow" and (model.model_platform or model.model_type != 1):
+            raise InvalidArgument(
+                f"Model {model.name} needs model_platform: 'tensorflow'; got '{model.model_platform}'"
+            )
+        model.base_path = model.base_path.removeprefix("file://")
+        configs[model.name] = model
+    return configs
 
 
 def metrics_path(flags: Flags) -> str | None:
@@ -80,15 +85,17 @@ def metrics_path(flags: Flags) -> str | None:
     return (prometheus.path or "/monitoring/prometheus/metrics") if prometheus.enable else None
 
 
-def _batch_policy(path: str) -> BatchPolicy:
+def batch_policy(flags: Flags) -> BatchPolicy | None:
+    if not flags.enable_batching:
+        return None
     parameters = _new_message("BatchingParameters")
-    if path:
+    if path := flags.batching_parameters_file:
         _read(path, parameters)
 
-    def number(name: str, default: int, least: int = 1) -> int:
+    def number(name: str, default: int, minimum: int = 1) -> int:
         value: int = getattr(parameters, name).value if parameters.HasField(name) else default
-        if value < least:
-            raise InvalidArgument(f"{name} must be at least {least}; {path} has {value}")
+        if value < minimum:
+            raise InvalidArgument(f"{name} must be at least {minimum}; {path} has {value}")
         return value
 
     accepted_rows = batch_rows = number("max_batch_size", 1000)
@@ -99,7 +106,7 @@ def _batch_policy(path: str) -> BatchPolicy:
         raise InvalidArgument(f"allowed_batch_sizes must ascend and end at {batch_rows}; {path} has {sizes}")
     return BatchPolicy(
         max_size=batch_rows,
-        delay_s=number("batch_timeout_micros", 0, least=0) / 1e6,
+        delay_s=number("batch_timeout_micros", 0, minimum=0) / 1e6,
         threads=number("num_batch_threads", os.cpu_count() or 1),
         max_queued_batches=math.ceil(number("max_enqueued_batches", 10) * accepted_rows / batch_rows),
         allowed_sizes=tuple(sizes),

@@ -1,4 +1,4 @@
-"""The command line of `tensorflow_model_server`, each flag declared once."""
+"""The command line of `tensorflow_model_server`, with each flag declared once."""
 
 import dataclasses
 import functools
@@ -19,6 +19,8 @@ def _flag(default: T, summary: str) -> T:
 
 @dataclasses.dataclass(frozen=True)
 class Flags:
+    """How the engine runs. An instance sets a few of these from its model's settings."""
+
     host: str = _flag("", "address to listen on; empty means every interface")
     port: int = _flag(8500, "gRPC port; 0 turns it off")
     grpc_socket_path: str = _flag("", "Unix socket for gRPC")
@@ -69,6 +71,12 @@ class Flags:
             raise InvalidArgument("--port and --rest_api_port must be between 0 and 65535")
         if self.grpc_max_threads < 1 or self.rest_api_num_threads < 1:
             raise InvalidArgument("--grpc_max_threads and --rest_api_num_threads must be at least 1")
+        intra, inter = self.tensorflow_intra_op_parallelism, self.tensorflow_inter_op_parallelism
+        if min(intra, inter, self.tensorflow_session_parallelism) > 0:
+            raise InvalidArgument(
+                "Set either --tensorflow_session_parallelism, or --tensorflow_intra_op_parallelism and "
+                "--tensorflow_inter_op_parallelism, but not all three"
+            )
 
     def grpc_addresses(self) -> list[str]:
         host = f"[{self.host}]" if ":" in self.host else self.host or "0.0.0.0"
@@ -79,11 +87,6 @@ class Flags:
         """Return the sizes of the intra-op and the inter-op thread pool."""
         intra, inter = self.tensorflow_intra_op_parallelism, self.tensorflow_inter_op_parallelism
         both = self.tensorflow_session_parallelism
-        if intra > 0 and inter > 0 and both > 0:
-            raise InvalidArgument(
-                "Set either --tensorflow_session_parallelism, or --tensorflow_intra_op_parallelism and "
-                "--tensorflow_inter_op_parallelism, but not all three"
-            )
         return (intra, inter) if intra or inter else (both, both)
 
     def channel_arguments(self) -> list[tuple[str, int | str]]:

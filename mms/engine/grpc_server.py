@@ -14,7 +14,6 @@ from grpc_health.v1.health import HealthServicer
 
 from mms.core.errors import Code, Error, Forbidden, StatusError
 from mms.engine.manager import Manager
-from mms.engine.options import model_configs
 from mms.ipc import grpc_calls
 from mms.protocols.tf_serving import protos
 from mms.protocols.tf_serving.grpc import REQUESTS, serve
@@ -32,13 +31,13 @@ def serve_grpc(
 ) -> grpc.Server:
     """Start serving on each `host:port` or `unix:path`. Raises OSError(EADDRINUSE) if one cannot be bound."""
     arguments: dict[str, int | str] = {
-        "grpc.so_reuseport": 0,  # or two servers would silently share a port's traffic
+        "grpc.so_reuseport": 0,  # Otherwise two servers would silently share a port's traffic.
         "grpc.max_receive_message_length": _MAX_MESSAGE_BYTES,
         "grpc.max_send_message_length": _MAX_MESSAGE_BYTES,
         **dict(channel_arguments),
     }
     server = grpc.server(ThreadPoolExecutor(threads, "grpc"), options=list(arguments.items()))
-    as_content = isinstance(models, Manager) and models.options.reply_as_tensor_content
+    as_content = isinstance(models, Manager) and models.flags.enable_serialization_as_tensor_content
     servicer = SimpleNamespace(
         **{name: _rpc(functools.partial(serve, models, name, as_content=as_content)) for name in REQUESTS},
         HandleReloadConfigRequest=_rpc(functools.partial(_reload, models)),
@@ -80,5 +79,5 @@ def _rpc(method: Callable[[Any, float | None], Any]) -> Callable[[Any, grpc.Serv
 def _reload(models: ModelSet, request: Any, _deadline: float | None) -> Any:
     if not isinstance(models, Manager):
         raise Forbidden("This engine's models are managed: load and unload through /models")
-    models.load(model_configs(request.config), strict=False)
+    models.load(request.config)
     return protos.model_management_pb2.ReloadConfigResponse(status={})

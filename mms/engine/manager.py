@@ -5,12 +5,14 @@ import logging
 import os
 import re
 import threading
+import time
 import weakref
-from collections.abc import Sequence
 
 from mms.core.errors import Code, StatusError
 from mms.engine import runtime
-from mms.engine.options import ModelConfig, Options
+from mms.engine.config import ModelConfig, batch_policy, model_configs
+from mms.engine.flags import Flags
+from mms.protocols.tf_serving.protos import model_server_config_pb2
 from mms.tensors.model_set import ModelSet, Servable, State, Versions, VersionStatus
 
 log = logging.getLogger(__name__)
@@ -21,67 +23,64 @@ _VERSION_NAME = re.compile(r"[0-9]{1,64}")
 class Manager(ModelSet):
     """The models of `mms engine`, which come and go while it serves."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, flags: Flags) -> None:
         super().__init__("a SavedModel")
-        self.options = options
+        self.flags = flags
+        self._batching = batch_policy(flags)
         self._configs: dict[str, ModelConfig] = {}
         self._selected: dict[str, frozenset[int]] = {}  # The policy chose these at the latest scan.
         self._changing = threading.Lock()
-        self._closed = threading.Event()
-        self._poller: threading.Thread | None = None
 
-    def load(self, configs: Sequence[ModelConfig], *, strict: bool = True) -> None:
+    def load(self, server: model_server_config_pb2.ModelServerConfig) -> None:
         """Replace the model list, and block until every selected version has loaded or failed.
 
-        Raises StatusError if a model has no version or any version failed. Without `strict`, as in
-        TF Serving, only the first version of a newly named model must load, and start-up waits for one.
+        Raises StatusError unless the newest version of each newly named model loads, as TF Serving does.
+        The first call waits for those versions to appear.
         """
+        configs = model_configs(server)
         with self._changing:
-            for config in configs:
+            for config in configs.values():
                 self._check_labels(config)
-            required = [config for config in configs if strict or config.name not in self._configs]
-            for config in required:
-                self._require_versions(config, wait=not strict and not self.versions)
+            added = [name for name in configs if name not in self._configs]
+            for name in added:
+                self._require_versions(configs[name])
 
-            self._configs = {config.name: config for config in configs}
-            for name in {**self.versions, **self._configs}:
-                labels = self._configs[name].labels if name in self._configs else {}
+            self._configs = configs
+            for name in {**self.versions, **configs}:
+                labels = dict(configs[name].version_labels) if name in configs else {}
                 self.versions.setdefault(name, Versions()).labels = labels
             self._reconcile()
-            if self.options.poll_s > 0 and self._poller is None:
-                self._poller = threading.Thread(target=self._poll, name="version-poller", daemon=True)
-                self._poller.start()
 
-            for config in required:
-                for number in sorted(self._selected.get(config.name, ()), reverse=True)[
-                    : None if strict else 1
-                ]:
-                    if (entry := self.versions[config.name].history[number]).code:
-                        raise StatusError(
-                            entry.code, f"Cannot load version {number} of {config.name}: {entry.cause}"
-                        )
+            for name in filter(self._selected.get, added):
+                newest = max(self._selected[name])
+                if (entry := self.versions[name].history[newest]).code:
+                    raise StatusError(entry.code, f"Cannot load version {newest} of {name}: {entry.cause}")
 
-    def close(self) -> None:
-        """Unload everything. Requests that hold a servable can still finish."""
-        self._closed.set()
-        self.load([])
-        if self._poller:
-            self._poller.join()
+    def poll(self) -> None:
+        """Scan for ever, at the interval that the flags give."""
+        while True:
+            time.sleep(self.flags.file_system_poll_wait_seconds)
+            self.scan()
+
+    def scan(self) -> None:
+        """Load and unload versions to match what the folders hold now."""
+        with self._changing:
+            self._reconcile()
 
     def _check_labels(self, config: ModelConfig) -> None:
         model = self.versions.get(config.name, Versions())
-        for label, version in config.labels.items():
+        for label, version in config.version_labels.items():
             if version in model.serving or model.labels.get(label) == version:
                 continue
-            if label in model.labels or not self.options.allow_labels_for_unavailable:
+            if label in model.labels or not self.flags.allow_version_labels_for_unavailable_models:
                 raise StatusError(
                     Code.FAILED_PRECONDITION,
                     f"Request to assign label {label} to version {version} of model {config.name}, "
                     "which is not currently available for inference",
                 )
 
-    def _require_versions(self, config: ModelConfig, *, wait: bool) -> None:
-        poll_s = self.options.poll_s
+    def _require_versions(self, config: ModelConfig) -> None:
+        poll_s = self.flags.file_system_poll_wait_seconds
         while True:
             try:
                 if poll_s < 0:
@@ -95,16 +94,10 @@ class Manager(ModelSet):
                     f"No versions of servable {config.name} to load under base path {config.base_path}",
                 )
             except StatusError as error:
-                if not wait:
+                if self.versions:
                     raise
                 log.warning("%s", error)
-                if self._closed.wait(poll_s if poll_s > 0 else None):
-                    raise
-
-    def _poll(self) -> None:
-        while not self._closed.wait(self.options.poll_s):
-            with self._changing:
-                self._reconcile()
+                threading.Event().wait(poll_s if poll_s > 0 else None)  # With no scans, this never ends.
 
     def _reconcile(self) -> None:
         # Models that have left the list go first, to make room.
@@ -129,14 +122,17 @@ class Manager(ModelSet):
 
     def _load_version(self, name: str, number: int, path: str, entry: VersionStatus) -> None:
         entry.state = State.LOADING
-        for retries_left in range(max(self.options.max_load_retries, 0), -1, -1):
+        for retries_left in range(max(self.flags.max_num_load_retries, 0), -1, -1):
             try:
-                self.add(Servable(name, number, runtime.load(path, self.options), self.options.batching))
+                self.add(
+                    Servable(name, number, runtime.load(path, self.flags, self._batching), self._batching)
+                )
             except StatusError as error:
                 log.error("Cannot load version %d of %s: %s", number, name, error)
-                if not retries_left or self._closed.wait(self.options.load_retry_interval_s):
+                if not retries_left:
                     entry.code, entry.cause, entry.state = error.code, error.message, State.END
                     return
+                time.sleep(max(self.flags.load_retry_interval_micros, 0) / 1e6)
             else:
                 log.info("Loaded version %d of %s from %s", number, name, path)
                 return
@@ -146,10 +142,11 @@ def _unload(name: str, model: Versions, numbers: set[int]) -> None:
     for number in numbers:
         entry = model.history[number]
         entry.state = State.UNLOADING
-        weakref.finalize(model.serving[number], setattr, entry, "state", State.END)  # after its last request
+        # The version ends when its last request lets go of it.
+        weakref.finalize(model.serving[number], setattr, entry, "state", State.END)
         log.info("Unloading version %d of %s", number, name)
     model.serving = {number: servable for number, servable in model.serving.items() if number not in numbers}
-    gc.collect()  # the traceback of a failed request can hold a servable in a cycle
+    gc.collect()  # The traceback of a failed request can hold a servable in a cycle.
 
 
 def _select(config: ModelConfig) -> dict[int, str]:
@@ -162,4 +159,9 @@ def _select(config: ModelConfig) -> dict[int, str]:
         ) from None
     numbered = (name for name in names if _VERSION_NAME.fullmatch(name) and int(name) < 2**63)
     found = {int(name): os.path.join(config.base_path, name) for name in numbered}
-    return {number: found[number] for number in config.policy.select(found)}
+    numbers, policy = sorted(found, reverse=True), config.model_version_policy
+    if policy.HasField("specific"):
+        numbers = [number for number in numbers if number in policy.specific.versions]
+    elif not policy.HasField("all"):
+        numbers = numbers[: policy.latest.num_versions or 1]
+    return {number: found[number] for number in numbers}

@@ -12,11 +12,12 @@ from google.protobuf import json_format
 from mms.core.errors import Code, StatusError
 from mms.core.signature import Signature, Tensors, TensorSpec
 from mms.engine import capi, saved_model
-from mms.engine.options import Options
+from mms.engine.flags import Flags
 from mms.engine.session import Call, Session
 from mms.engine.warmup import warm_up
 from mms.protocols.tf_serving.protos import meta_graph_pb2
 from mms.protocols.tf_serving.tensor_proto import SUPPORTED, to_array, type_name
+from mms.tensors.batching import BatchPolicy
 from mms.tensors.model_set import Servable
 from mms.tensors.runtime import TfServingNative
 
@@ -30,16 +31,16 @@ class SavedModel(TfServingNative):
 
     can_batch = True
 
-    def __init__(self, path: str, options: Options) -> None:
-        summary = saved_model.examine(path, options.tags)
-        self.checks_methods = options.check_method_name
-        self._definitions = summary.signatures
+    def __init__(self, path: str, flags: Flags) -> None:
+        tags = set(filter(None, flags.saved_model_tags.split(",")))
+        self._definitions, is_small = saved_model.examine(path, tags)
+        self.checks_methods = flags.enable_signature_method_name_check
         self.signatures = {
             key: Signature(key, _specs(each.inputs), _specs(each.outputs), _defaults(each))
             for key, each in self._definitions.signature_def.items()
             if key != saved_model.INIT_SIGNATURE
         }
-        self.session = Session(path, options, small=summary.small)
+        self.session = Session(path, tags, flags, is_small=is_small)
         self._calls: dict[tuple[str, Sequence[str]], Call] = {}
 
     @functools.cached_property
@@ -58,23 +59,23 @@ class SavedModel(TfServingNative):
         return call.run(inputs, deadline)
 
 
-def load(path: str, options: Options) -> SavedModel:
+def load(path: str, flags: Flags, batching: BatchPolicy | None = None) -> SavedModel:
     """Load and warm up the model in a version's folder. Raises StatusError."""
     # A new thread allocates from a new arena, so a forked process leaves its parent's heap shared.
     with ThreadPoolExecutor(1, "loader") as loader:
-        outcome = loader.submit(_open, path, options).result()
+        outcome = loader.submit(_open, path, flags, batching).result()
     capi.trim_heap()
     if isinstance(outcome, tuple):
         raise StatusError(*outcome)
     return outcome
 
 
-def _open(path: str, options: Options) -> SavedModel | tuple[Code, str]:
+def _open(path: str, flags: Flags, batching: BatchPolicy | None) -> SavedModel | tuple[Code, str]:
     """A failure comes back as a value, because its traceback would keep the model in memory."""
     try:
-        model = SavedModel(path, options)
-        if options.warmup:
-            warm_up(Servable("", 0, model, options.batching), path, options.warmup_iterations)
+        model = SavedModel(path, flags)
+        if flags.enable_model_warmup:
+            warm_up(Servable("", 0, model, batching), path, flags.num_request_iterations_for_warmup)
     except StatusError as error:
         # TensorFlow also says RESOURCE_EXHAUSTED for too many open files, which freeing memory cannot cure.
         is_other = error.code is Code.RESOURCE_EXHAUSTED and not _NO_MEMORY.search(error.message)

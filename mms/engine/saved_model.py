@@ -5,7 +5,6 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from google.protobuf import message, text_format
@@ -20,7 +19,7 @@ INIT_SIGNATURE = "__saved_model_init_op"
 
 # Above this many nodes, running branches in parallel is worth the hand-over to other threads.
 _SMALL_NODES = 1000
-# Parts of the names of ops that can loop or wait for ever, and so need TensorFlow's timeout.
+# An op with one of these in its name can loop or wait for ever, and so needs TensorFlow's timeout.
 _UNBOUNDED = ("While", "NextIteration", "Queue", "Dataset", "Iterator", "Barrier", "Stage", "Mutex")
 _OP_PACKAGES = (
     "tensorflow_text",
@@ -33,35 +32,28 @@ _OP_PACKAGES = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Summary:
-    signatures: get_model_metadata_pb2.SignatureDefMap
-    small: bool  # few nodes, and none that loops or waits
+def examine(path: str, tags: set[str]) -> tuple[get_model_metadata_pb2.SignatureDefMap, bool]:
+    """Check the model in this folder and register the ops that it needs. Raises StatusError.
 
-
-def examine(path: str, tags: Iterable[str]) -> Summary:
-    """Check the model in this folder and register the ops that it needs. Raises StatusError."""
-    meta_graph = _meta_graph(Path(path), set(tags))
+    Returns its signatures, and whether it is small: it has few nodes, and none that loops or waits.
+    """
+    meta_graph = _meta_graph(Path(path), tags)
     graph = meta_graph.graph_def
     ops = Counter(node.op for node in graph.node)
     for function in graph.library.function:
         ops.update(node.op for node in function.node_def)
     _require_ops(meta_graph, set(ops) - {function.signature.name for function in graph.library.function})
     _require_variables(meta_graph, Path(path))
-    # A copy, because any part of a message keeps all of it in memory.
+    # They are copied, because any part of a message keeps all of it in memory.
     signatures = get_model_metadata_pb2.SignatureDefMap()
     for name, signature in meta_graph.signature_def.items():
         signatures.signature_def[name].CopyFrom(signature)
-    return Summary(
-        signatures, ops.total() <= _SMALL_NODES and not any(part in op for op in ops for part in _UNBOUNDED)
-    )
+    is_unbounded = any(part in op for op in ops for part in _UNBOUNDED)
+    return signatures, ops.total() <= _SMALL_NODES and not is_unbounded
 
 
 def _meta_graph(folder: Path, tags: set[str]) -> meta_graph_pb2.MetaGraphDef:
-    file = next(
-        (file for name in ("saved_model.pb", "saved_model.pbtxt") if os.path.exists(file := folder / name)),
-        None,
-    )
+    file = next(filter(os.path.exists, (folder / "saved_model.pb", folder / "saved_model.pbtxt")), None)
     if file is None:
         raise StatusError(Code.NOT_FOUND, f"Could not find SavedModel .pb or .pbtxt in {folder}")
     model = saved_model_pb2.SavedModel()
@@ -118,7 +110,7 @@ def _require_ops(meta_graph: meta_graph_pb2.MetaGraphDef, ops: set[str]) -> None
 
 
 def _op_libraries() -> Iterable[Path]:
-    importlib.invalidate_caches()  # a model's requirements may have been installed a moment ago
+    importlib.invalidate_caches()  # A model's requirements may have been installed a moment ago.
     for package in _OP_PACKAGES:
         spec = importlib.util.find_spec(package)
         for folder in (spec and spec.submodule_search_locations) or ():
@@ -162,7 +154,7 @@ def _require_variables(meta_graph: meta_graph_pb2.MetaGraphDef, folder: Path) ->
             output.name for output in signature.outputs.values()
         )
     needed, index = variables_behind(served), folder / "variables" / "variables.index"
-    if needed and not os.path.exists(index):  # TensorFlow takes that for a model without variables
+    if needed and not os.path.exists(index):  # TensorFlow would take it for a model without variables.
         raise StatusError(Code.NOT_FOUND, f"The model's weights are missing: there is no {index}")
     if lost := sorted(needed - variables_behind(setup)):
         raise StatusError(

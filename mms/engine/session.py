@@ -11,33 +11,34 @@ from typing import Any
 from mms.core.errors import Code, InvalidArgument, StatusError
 from mms.core.signature import Tensor, Tensors
 from mms.engine import capi
-from mms.engine.options import Options
+from mms.engine.flags import Flags
 from mms.protocols.tf_serving.protos import config_pb2
 from mms.protocols.tf_serving.tensor_proto import SUPPORTED, numpy_type, type_name, value_type
 from mms.system import processes
 
 _CALLING_THREAD = -1
-_KEPT_BYTES = 4096
+_MAX_REUSED_BYTES = 4096
 
 
 class Session:
-    """Safe to use from many threads, and freed with its last reference."""
+    """It is safe to use from many threads, and is freed with its last reference."""
 
-    def __init__(self, path: str, options: Options, *, small: bool) -> None:
+    def __init__(self, path: str, tags: set[str], flags: Flags, *, is_small: bool) -> None:
         tf = capi.library()
-        threads = options.inter_op_threads or (_CALLING_THREAD if small else processes.threads_under_quota())
+        intra, inter = flags.parallelism()
+        threads = inter or (_CALLING_THREAD if is_small else processes.threads_under_quota())
         # TensorFlow cannot time out a graph that runs on the calling thread.
         self.interruptible = threads >= 0
         config = config_pb2.ConfigProto(
-            intra_op_parallelism_threads=options.intra_op_threads or processes.threads_under_quota(),
+            intra_op_parallelism_threads=intra or processes.threads_under_quota(),
             inter_op_parallelism_threads=threads,
             allow_soft_placement=True,
             gpu_options={
                 "allow_growth": True,
-                "per_process_gpu_memory_fraction": options.gpu_memory_fraction,
+                "per_process_gpu_memory_fraction": flags.per_process_gpu_memory_fraction,
             },
         ).SerializeToString()
-        tags = (ctypes.c_char_p * len(options.tags))(*(tag.encode() for tag in options.tags))
+        names = (ctypes.c_char_p * len(tags))(*(tag.encode() for tag in tags))
         settings = tf.TF_NewSessionOptions()
         self._graph = tf.TF_NewGraph()
         try:
@@ -47,8 +48,8 @@ class Session:
                 settings,
                 None,
                 os.fsencode(path),
-                tags,
-                len(tags),
+                names,
+                len(names),
                 self._graph,
                 None,
             )
@@ -57,7 +58,7 @@ class Session:
             raise
         finally:
             tf.TF_DeleteSessionOptions(settings)
-        # Not at exit, when other threads may still be running the graph.
+        # It is not freed at exit, when other threads may still be running the graph.
         weakref.finalize(self, _free, self.handle, self._graph).atexit = False
 
     def has_gpu(self) -> bool:
@@ -104,8 +105,8 @@ class _Frame:
         self.status = self._tf.TF_NewStatus()
         self.fed = (ctypes.c_void_p * inputs)()
         self.fetched = (ctypes.c_void_p * outputs)()
-        self._kept: dict[int, Tensor] = {}  # the memory of the small inputs, by position
-        self._passing: list[int] = []  # the positions of the others
+        self._reused: dict[int, Tensor] = {}  # The memory of small inputs is reused, by position.
+        self._temporary: list[int] = []  # The inputs at these positions are freed after each run.
 
     def __del__(self) -> None:
         for tensor in self.fed:
@@ -113,27 +114,27 @@ class _Frame:
         self._tf.TF_DeleteStatus(self.status)
 
     def feed(self, index: int, array: Tensor, code: int) -> None:
-        """Always a copy: a graph may keep its input, and NumPy seldom aligns memory as TensorFlow needs."""
-        memory = self._kept.get(index)
+        """Copy an input, because a graph may keep it, and NumPy seldom aligns memory as TensorFlow needs."""
+        memory = self._reused.get(index)
         if memory is None or memory.shape != array.shape or not self._tf.TF_TensorMaybeMove(self.fed[index]):
             self._drop(index)
             if array.dtype.hasobject:
                 self.fed[index] = capi.string_tensor(array)
-                self._passing.append(index)
+                self._temporary.append(index)
                 return
             self.fed[index], memory = capi.allocate(array.shape, code)
-            if array.nbytes <= _KEPT_BYTES:
-                self._kept[index] = memory
+            if array.nbytes <= _MAX_REUSED_BYTES:
+                self._reused[index] = memory
             else:
-                self._passing.append(index)
+                self._temporary.append(index)
         memory[...] = array
 
-    def drop_passing_inputs(self) -> None:
-        while self._passing:
-            self._drop(self._passing.pop())
+    def drop_temporary_inputs(self) -> None:
+        while self._temporary:
+            self._drop(self._temporary.pop())
 
     def _drop(self, index: int) -> None:
-        self._kept.pop(index, None)
+        self._reused.pop(index, None)
         self._tf.TF_DeleteTensor(self.fed[index])
         self.fed[index] = None
 
@@ -176,14 +177,14 @@ class Call:
                 self._session.handle, run_options,
                 self._feeds, frame.fed, len(self._inputs),
                 self._fetches, frame.fetched, len(self._outputs),
-                None, 0, None,  # no targets, no run metadata
+                None, 0, None,  # There are no targets and no run metadata.
                 frame.status,
             )  # fmt: skip
             if tf.TF_GetCode(frame.status):
                 raise capi.error_of(frame.status)
             fetched: list[Any] = frame.fetched[:]
         finally:
-            frame.drop_passing_inputs()
+            frame.drop_temporary_inputs()
             self._idle.append(frame)
 
         outputs = {}

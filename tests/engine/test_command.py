@@ -14,8 +14,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from mms.core.errors import StatusError
 from mms.engine import config
 from mms.engine.flags import Flags, parse
-from mms.engine.options import ModelConfig, Specific
 from mms.tensors.batching import BatchPolicy
+from tests.engine.embedded import listing, model, publish
 from tests.support.system import MMS, free_ports, is_listening, wait_for
 
 
@@ -24,8 +24,8 @@ def run(*flags):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
-def predict(engine, model, instances):
-    url = f"http://127.0.0.1:{engine.rest_port}/v1/models/{model}:predict"
+def predict(engine, name, instances):
+    url = f"http://127.0.0.1:{engine.rest_port}/v1/models/{name}:predict"
     return requests.post(url, json={"instances": instances}, timeout=30)
 
 
@@ -95,7 +95,7 @@ def test_session_parallelism_sets_both_pools_unless_either_is_given():
     assert parse(session + intra)[0].parallelism() == (2, 0)
     assert parse(intra + inter)[0].parallelism() == (2, 3)
     with pytest.raises(StatusError, match="not all three"):
-        parse(session + intra + inter)[0].parallelism()
+        parse([*session, *intra, *inter, "--model_base_path=/m"])[0].check()
 
 
 def test_grpc_addresses_and_arguments():
@@ -112,12 +112,14 @@ def test_the_config_file_overrides_the_model_flags(tmp_path):
         model_version_policy: { specific: { versions: [1, 2] } } version_labels { key: 'stable' value: 1 }
     } }"""
     flags = Flags(model_config_file=write(tmp_path / "models", text), model_base_path="/other")
-    assert config.models(flags) == [ModelConfig("m", "/m", Specific((1, 2)), {"stable": 1})]
+    assert config.server_config(flags) == listing(
+        model("/m", labels={"stable": 1}, specific={"versions": [1, 2]})
+    )
 
 
 def batch_policy(tmp_path, text):
     flags = Flags(enable_batching=True, batching_parameters_file=write(tmp_path / "batching", text))
-    return config.engine_options(flags).batching
+    return config.batch_policy(flags)
 
 
 def test_batching_parameters(tmp_path):
@@ -129,7 +131,7 @@ def test_batching_parameters(tmp_path):
     )
     splitting = "enable_large_batch_splitting { value: true } max_execution_batch_size { value: 4 }"
     assert batch_policy(tmp_path, text + splitting) == BatchPolicy(4, 0.001, 5, 6, (), True)
-    default = config.engine_options(Flags(enable_batching=True)).batching
+    default = config.batch_policy(Flags(enable_batching=True))
     assert (default.max_size, default.delay_s, default.max_queued_batches) == (1000, 0, 10)
 
 
@@ -220,7 +222,7 @@ def test_grpc_serves_on_when_the_rest_port_is_taken(start_engine, models, tmp_pa
     assert engine.process.wait(30) == -signal.SIGINT
 
 
-def test_no_port_opens_until_a_version_appears(start_engine, models, tmp_path, log):
+def test_ports_open_with_the_first_version_and_later_ones_are_found(start_engine, models, tmp_path, log):
     engine = start_engine(f"--model_base_path={tmp_path}/m", "--no_such_flag", wait=False, **log.streams)
     log.wait_for("unknown argument: --no_such_flag")
     log.wait_for(f"Could not find base path {tmp_path}/m")
@@ -229,6 +231,8 @@ def test_no_port_opens_until_a_version_appears(start_engine, models, tmp_path, l
     shutil.copytree(models / "half", tmp_path / "upload").rename(tmp_path / "m")
     engine.wait_until_listening()
     assert predict(engine, "default", [2.0]).json() == {"predictions": [3.0]}
+    publish(models / "versions/2", tmp_path / "m/2")
+    wait_for(lambda: predict(engine, "default", [2.0]).json() == {"predictions": [4.0]}, "the next version")
     engine.process.terminate()
     assert engine.process.wait(30) == -signal.SIGTERM
 

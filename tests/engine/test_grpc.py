@@ -10,15 +10,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from mms.engine.grpc_server import serve_grpc
-from mms.engine.options import ModelConfig
 from mms.protocols.tf_serving import protos
 from mms.protocols.tf_serving.examples import CLASSIFY, REGRESS
 from mms.protocols.tf_serving.tensor_proto import SUPPORTED, fill, numpy_type, to_array
 from mms.tensors.model_set import ModelSet
-from tests.engine.embedded import failure
+from tests.engine.embedded import failure, listing, model, new_engine
 from tests.support.system import free_ports, is_listening
-
-pytest_plugins = ["tests.engine.embedded_fixtures"]
 
 TensorProto = protos.tensor_pb2.TensorProto
 
@@ -36,22 +33,19 @@ class Client:
         return self.prediction.Predict(request, timeout)
 
     def reload(self, **paths):
-        request = protos.model_management_pb2.ReloadConfigRequest(config={"model_config_list": {}})
-        for name, path in paths.items():
-            request.config.model_config_list.config.add(
-                name=name, base_path=str(path), model_platform="tensorflow"
-            )
+        config = listing(*(model(path, name) for name, path in paths.items()))
+        request = protos.model_management_pb2.ReloadConfigRequest(config=config)
         return self.models.HandleReloadConfigRequest(request)
 
 
 @pytest.fixture
-def serve(new_engine, models):
+def serve(models):
     """Serve the named models, and return a client."""
     servers = []
 
-    def serve(*names, **options):
-        engine, (port,) = new_engine(**options), free_ports(1)
-        engine.load([ModelConfig(name, str(models / name)) for name in names])
+    def serve(*names, **flags):
+        engine = new_engine(*(model(models / name, name) for name in names), **flags)
+        (port,) = free_ports(1)
         servers.append(serve_grpc(engine, [f"127.0.0.1:{port}"], 4, health=True))
         return Client(port)
 
@@ -88,7 +82,9 @@ def test_predict_replies_in_typed_fields(serve):
 
 def test_large_reply_as_tensor_content(serve):
     numbers = np.arange(2**20)
-    reply = serve("ints", reply_as_tensor_content=True).predict({"name": "ints"}, {"x": numbers})
+    reply = serve("ints", enable_serialization_as_tensor_content=True).predict(
+        {"name": "ints"}, {"x": numbers}
+    )
     assert reply.outputs["y"].tensor_content == numbers.tobytes()
 
 
@@ -115,7 +111,7 @@ def test_bad_predict_requests(serve):
 
 def test_client_deadline_frees_the_thread(serve):
     client = serve("spin")
-    for _ in range(4):  # as many as the server has threads
+    for _ in range(4):  # The server has this many threads.
         code, _ = refusal(client.predict, {"name": "spin"}, {"x": [2**60]}, timeout=0.2)
         assert code == StatusCode.DEADLINE_EXCEEDED
     assert client.predict({"name": "spin"}, {"x": [3]}, timeout=30).outputs["y"].int64_val == [3]
@@ -138,7 +134,7 @@ def test_classify_and_regress(serve):
         type(request)(input={"example_list_with_context": {"context": example(6), "examples": [{}]}})
     )
     assert [each.value for each in client.prediction.Regress(request).result.regressions] == [5]
-    strict = serve("half", check_method_name=True)
+    strict = serve("half", enable_signature_method_name_check=True)
     assert "method_name" in refusal(strict.prediction.Regress, request)[1]
 
 
@@ -147,8 +143,8 @@ def test_multi_inference(serve):
 
     def infer(*tasks):
         request = protos.inference_pb2.MultiInferenceRequest(input=EXAMPLES)
-        for model, signature, method in tasks:
-            request.tasks.add(model_spec={"name": model, "signature_name": signature}, method_name=method)
+        for name, signature, method in tasks:
+            request.tasks.add(model_spec={"name": name, "signature_name": signature}, method_name=method)
         return client.prediction.MultiInference(request).results
 
     regress = ("half", "regress", REGRESS)
@@ -196,7 +192,7 @@ def test_reload_is_refused_where_the_server_manages_the_models():
     server.stop(None)
 
 
-def test_taken_port_raises_and_frees_the_others(new_engine):
+def test_taken_port_raises_and_frees_the_others():
     taken, other = free_ports(2)
     holder = serve_grpc(new_engine(), [f"127.0.0.1:{taken}"], 1)
     with pytest.raises(OSError, match=str(taken)) as caught:

@@ -5,12 +5,10 @@ import pytest
 from google.protobuf import text_format
 
 from mms.core.errors import Code
-from mms.engine.options import All, Latest, ModelConfig, Specific, model_configs
+from mms.engine.config import model_configs
 from mms.protocols.tf_serving.protos import model_server_config_pb2
-from tests.engine.embedded import failure, floats, publish
+from tests.engine.embedded import failure, floats, listing, load, model, new_engine, publish
 from tests.support.system import wait_for
-
-pytest_plugins = ["tests.engine.embedded_fixtures"]
 
 
 def states(engine):
@@ -24,22 +22,21 @@ def increment(servable):
 
 @pytest.mark.parametrize(
     ("policy", "selected"),
-    [(Latest(), [10]), (Latest(2), [10, 3]), (All(), [10, 3, 1]), (Specific((1, 4, 10)), [10, 1])],
+    [
+        ({}, [10]),
+        ({"latest": {"num_versions": 2}}, [10, 3]),
+        ({"all": {}}, [10, 3, 1]),
+        ({"specific": {"versions": [1, 4, 10]}}, [10, 1]),
+    ],
 )
-def test_policies_select_newest_first(policy, selected):
-    assert policy.select({3, 10, 1}) == selected
+def test_a_policy_selects_the_versions(models, tmp_path, policy, selected):
+    for name in ("3", "10", "1"):
+        (tmp_path / name).symlink_to(models / "tf1/1")
+    assert states(new_engine(model(f"file://{tmp_path}", **policy))) == dict.fromkeys(selected, "AVAILABLE")
 
 
 def parse(text):
     return model_configs(text_format.Parse(text, model_server_config_pb2.ModelServerConfig()))
-
-
-def test_config_gives_policy_and_labels():
-    configs = parse("""model_config_list { config {
-        name: 'm' base_path: '/m' model_platform: 'tensorflow'
-        model_version_policy { specific { versions: 1 versions: 2 } }
-        version_labels { key: 'a' value: 2 } } }""")
-    assert configs == [ModelConfig("m", "/m", Specific((1, 2)), {"a": 2})]
 
 
 @pytest.mark.parametrize(
@@ -55,9 +52,11 @@ def test_bad_config_is_refused(entries, cause):
     assert cause in failure(parse, f"model_config_list {{ {entries} }}").message
 
 
-def test_lookup_by_version_and_label(new_engine, models):
-    engine = new_engine(allow_labels_for_unavailable=True)
-    engine.load([ModelConfig("m", str(models / "versions"), All(), {"old": 1})])
+def test_lookup_by_version_and_label(models):
+    engine = new_engine(
+        model(models / "versions", labels={"old": 1}, all={}),
+        allow_version_labels_for_unavailable_models=True,
+    )
     assert [increment(engine.get("m", *how)) for how in [(), (1,), (None, "old")]] == [2, 1, 1]
     assert failure(engine.get, "m", 3).message.endswith("Specific(m, 3)")
     assert failure(engine.get, "other").message.endswith("Latest(other)")
@@ -66,67 +65,67 @@ def test_lookup_by_version_and_label(new_engine, models):
     assert failure(engine.status, "other").message == "Could not find any versions of model other"
 
 
-def test_label_needs_an_available_version(new_engine, models):
-    base, engine = str(models / "versions"), new_engine()
-    assert failure(engine.load, [ModelConfig("m", base, labels={"a": 2})]).code is Code.FAILED_PRECONDITION
-    engine.load([ModelConfig("m", base)])
-    engine.load([ModelConfig("m", base, labels={"a": 2})])
-    assert failure(engine.load, [ModelConfig("m", base, All(), {"a": 1})]).code is Code.FAILED_PRECONDITION
+def test_label_needs_an_available_version(models):
+    base, engine = models / "versions", new_engine()
+    assert failure(engine.load, listing(model(base, labels={"a": 2}))).code is Code.FAILED_PRECONDITION
+    engine.load(listing(model(base)))
+    engine.load(listing(model(base, labels={"a": 2})))
+    moved = listing(model(base, labels={"a": 1}, all={}))
+    assert failure(engine.load, moved).code is Code.FAILED_PRECONDITION
     assert engine.get("m", label="a").version == 2
 
 
-def test_servable_outlives_its_unload(new_engine, models):
-    engine = new_engine()
-    engine.load([ModelConfig("m", str(models / "versions"))])
+def test_servable_outlives_its_unload(models):
+    engine = new_engine(model(models / "versions"))
     held = engine.get("m")
-    engine.load([])
+    engine.load(listing())
     assert failure(engine.get, "m").code is Code.NOT_FOUND
     assert (increment(held), states(engine)) == (2, {2: "UNLOADING"})
     del held
     assert states(engine) == {2: "END"}
 
 
-def test_old_version_serves_until_a_replacement_loads(new_engine, models, tmp_path):
-    engine = new_engine(poll_s=0.02)
+def test_old_version_serves_until_a_replacement_loads(models, tmp_path):
+    def after_a_scan():
+        engine.scan()
+        return states(engine)
+
     publish(models / "versions/1", tmp_path / "001")
-    engine.load([ModelConfig("m", str(tmp_path))])
+    engine = new_engine(model(tmp_path))
     (tmp_path / "2").mkdir()
-    wait_for(lambda: states(engine) == {2: "END", 1: "AVAILABLE"})
+    assert after_a_scan() == {2: "END", 1: "AVAILABLE"}
     assert engine.status("m", 2)[2].code is Code.NOT_FOUND
     publish(models / "versions/2", tmp_path / "3")
-    wait_for(lambda: increment(engine.get("m")) == 2)
-    wait_for(lambda: states(engine) == {3: "AVAILABLE", 2: "END", 1: "END"})
+    assert after_a_scan() == {3: "AVAILABLE", 2: "END", 1: "END"}
+    assert increment(engine.get("m")) == 2
     shutil.rmtree(tmp_path / "2")
     (tmp_path / "3").rename(tmp_path / "withdrawn")
-    wait_for(lambda: states(engine) == {3: "END", 2: "END", 1: "AVAILABLE"})
+    assert after_a_scan() == {3: "END", 2: "END", 1: "AVAILABLE"}
 
 
-def test_only_a_strict_load_needs_every_version(new_engine, models, tmp_path):
+def test_only_the_newest_version_must_load(models, tmp_path):
     (tmp_path / "1").mkdir()
     publish(models / "versions/2", tmp_path / "2")
-    configs = [ModelConfig("m", str(tmp_path), All())]
-    assert "version 1 of m" in failure(new_engine().load, configs).message
-    engine = new_engine()
-    engine.load(configs, strict=False)
-    assert states(engine) == {2: "AVAILABLE", 1: "END"}
+    assert states(new_engine(model(tmp_path, all={}))) == {2: "AVAILABLE", 1: "END"}
+    (tmp_path / "3").mkdir()
+    assert "version 3 of m" in failure(new_engine, model(tmp_path, all={})).message
 
 
-def test_model_without_versions_fails_at_once(load, tmp_path):
-    assert "No versions" in failure(load, tmp_path).message
-    assert "Could not find base path" in failure(load, tmp_path / "missing").message
+def test_a_later_model_without_versions_fails_at_once(models, tmp_path):
+    engine = new_engine(model(models / "tf1", "first"))
+    assert "No versions" in failure(engine.load, listing(model(tmp_path))).message
+    assert "Could not find base path" in failure(engine.load, listing(model(tmp_path / "missing"))).message
 
 
-def test_lenient_start_waits_for_a_version(new_engine, models, tmp_path, caplog):
-    engine = new_engine(poll_s=0.02)
+def test_start_up_waits_for_a_version(models, tmp_path, caplog):
     with ThreadPoolExecutor() as pool:
-        loading = pool.submit(engine.load, [ModelConfig("m", str(tmp_path))], strict=False)
+        starting = pool.submit(new_engine, model(tmp_path), file_system_poll_wait_seconds=0.02)
         wait_for(lambda: "No versions" in caplog.text)
         publish(models / "versions/1", tmp_path / "1")
-        loading.result()
-    assert states(engine) == {1: "AVAILABLE"}
+    assert states(starting.result()) == {1: "AVAILABLE"}
 
 
-def test_failed_load_is_retried(load, tmp_path, caplog):
+def test_failed_load_is_retried(tmp_path, caplog):
     (tmp_path / "1").mkdir()
-    failure(load, tmp_path, max_load_retries=2, load_retry_interval_s=0)
+    failure(load, tmp_path, max_num_load_retries=2, load_retry_interval_micros=0)
     assert caplog.text.count("Cannot load version 1") == 3

@@ -2,9 +2,7 @@ import pytest
 
 from mms.core.errors import Code
 from mms.engine import warmup
-from tests.engine.embedded import failure, publish
-
-pytest_plugins = ["tests.engine.embedded_fixtures"]
+from tests.engine.embedded import failure, load, publish
 
 
 @pytest.fixture
@@ -25,8 +23,8 @@ def with_file(oddities, tmp_path):
 
 
 @pytest.mark.parametrize(("enabled", "stored"), [(True, 7), (False, 0)])
-def test_requests_are_replayed_before_serving(load, with_file, requests, enabled, stored):
-    assert load(with_file(requests), warmup=enabled).run("peek", {})["y"].tolist() == [stored]
+def test_requests_are_replayed_before_serving(with_file, requests, enabled, stored):
+    assert load(with_file(requests), enable_model_warmup=enabled).run("peek", {})["y"].tolist() == [stored]
 
 
 @pytest.mark.parametrize(
@@ -38,19 +36,19 @@ def test_requests_are_replayed_before_serving(load, with_file, requests, enabled
         bytes.swapcase,
     ],
 )
-def test_corrupt_file_fails_the_load(load, with_file, requests, damage):
+def test_corrupt_file_fails_the_load(with_file, requests, damage):
     error = failure(load, with_file(damage(requests)))
     assert error.code is Code.DATA_LOSS
     assert warmup.FILE in error.message
 
 
-def test_failing_request_fails_the_load(load, with_file, requests, models):
+def test_failing_request_fails_the_load(with_file, requests, models):
     assert '"swap" not found' in failure(load, with_file(requests, models / "half")).message
 
 
-def test_a_thousand_records_are_allowed(load, with_file, requests):
+def test_a_thousand_records_are_allowed(with_file, requests):
     assert load(with_file(requests * 500)).version == 1
 
 
-def test_more_records_fail_the_load(load, with_file, requests):
+def test_more_records_fail_the_load(with_file, requests):
     assert "exceeds the maximum" in failure(load, with_file(requests * 501)).message

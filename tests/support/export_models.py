@@ -1,6 +1,6 @@
 """Exports the tests' SavedModels with real TensorFlow: `python export_models.py small|resnet50 FOLDER`.
 
-Each model is FOLDER/NAME/1. Unless said otherwise, its input is `x` and its output is `y`.
+Unless said otherwise, a model's input is `x` and its output is `y`.
 """
 
 import sys
@@ -10,6 +10,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
 
 
 def save(folder, function, dtype=tf.float32, shape=None, *, signatures=None, **resources):
@@ -110,7 +111,46 @@ def save_conv(folder):
     save_keras(folder, keras.Model(x, keras.layers.Dense(5)(features)), random_images(2, 8))
 
 
-def export_small(root):
+def save_untracked(folder):
+    tf.saved_model.save(keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]), str(folder))
+
+
+def save_memory(folder):
+    """`swap` stores its input and returns the one before; `peek` reads it; `huge` cannot be allocated."""
+    module = tf.Module()
+    module.value = tf.Variable([0.0], shape=[None])
+    floats = [tf.TensorSpec([None], tf.float32, "x")]
+
+    @tf.function(input_signature=floats)
+    def swap(x):
+        before = module.value.read_value()
+        module.value.assign(x)
+        return {"y": before}
+
+    peek = tf.function(lambda: {"y": module.value.read_value()}, input_signature=[])
+    huge = tf.function(lambda x: {"y": tf.fill([2**30, tf.size(x) * 2**20], x[0])}, input_signature=floats)
+    tf.saved_model.save(module, str(folder), {"swap": swap, "peek": peek, "huge": huge})
+
+
+def save_warm_up_file(path):
+    """Two requests to `swap`, written by TensorFlow's own TFRecord writer."""
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for value in (1.0, 7.0):
+            log = prediction_log_pb2.PredictionLog()
+            log.predict_log.request.model_spec.signature_name = "swap"
+            log.predict_log.request.inputs["x"].CopyFrom(tf.make_tensor_proto([value]))
+            writer.write(log.SerializeToString())
+
+
+def export_oddities(root):
+    save_untracked(root / "untracked/1")
+    save_memory(root / "memory/1")
+    save_warm_up_file(root / "warm_up_requests")
+
+
+def export_small(top):
+    """The odd models are kept apart, so that a server can be given all the others as one folder."""
+    root = top / "models"
     save_half(root / "half/1")
     save(root / "versions/1", lambda x: x + 1)
     save(root / "versions/2", lambda x: x + 2)
@@ -123,6 +163,7 @@ def export_small(root):
     save_conv(root / "conv/1")
     save(root / "batch_size/1", batch_size)
     save(root / "spin/1", spin, tf.int64)
+    export_oddities(top / "oddities")
     save_tf1(root / "tf1/1")
 
 

@@ -34,7 +34,13 @@ def exported(group):
 @pytest.fixture(scope="session")
 def models():
     """The folder of small models, each as NAME/1. `conv` also holds input.npy and output.npy."""
-    return exported("small")
+    return exported("small") / "models"
+
+
+@pytest.fixture(scope="session")
+def oddities():
+    """The folder of the models `untracked` and `memory`, and of a warm-up file for `memory`."""
+    return exported("small") / "oddities"
 
 
 @pytest.fixture(scope="session")

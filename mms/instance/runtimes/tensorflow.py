@@ -1,7 +1,7 @@
 """SavedModels, on the embedded engine."""
 
 from mms.engine import capi, runtime
-from mms.engine.options import Options
+from mms.engine.flags import Flags
 from mms.instance import gpu
 from mms.ipc.plan import InstanceSpec
 
@@ -13,12 +13,12 @@ def preload() -> None:
 
 def load(path: str, spec: InstanceSpec) -> runtime.SavedModel:
     settings = spec.plan.settings
-    options = Options(
-        intra_op_threads=settings.intra_op_threads,
-        inter_op_threads=settings.inter_op_threads,
-        gpu_memory_fraction=settings.gpu_memory_fraction,
+    flags = Flags(
+        tensorflow_intra_op_parallelism=settings.intra_op_threads,
+        tensorflow_inter_op_parallelism=settings.inter_op_threads,
+        per_process_gpu_memory_fraction=settings.gpu_memory_fraction,
     )
-    model = runtime.load(path, options)
+    model = runtime.load(path, flags)
     if not model.session.has_gpu():
         gpu.fall_back_to_cpu(spec.device, "TensorFlow does not see it; install tensorflow[and-cuda]")
     return model
