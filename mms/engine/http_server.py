@@ -7,16 +7,17 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from http.client import responses
 from typing import TypeAlias
 
 import orjson
 
 from mms.core.errors import Code, Error, StatusError
 from mms.core.tfs_routes import Route, parse_route
-from mms.engine.http_wire import Reply, Request, read_request, render_reply
-from mms.engine.request_metrics import RequestMetrics
+from mms.engine.http_wire import Request, read_request
+from mms.ipc.messages import JSON
 
-# Takes the route, the body and a deadline. Returns the body of the 200 reply or raises an Error.
+# It takes the route, the body and a deadline. It returns the body of the 200 reply or raises an Error.
 Handle: TypeAlias = Callable[[Route, bytes, float | None], bytes]
 
 _CORS_HEADERS = (
@@ -55,11 +56,14 @@ class RestServer:
         self._slots = threading.Semaphore(threads)
         self._cors_headers = _CORS_HEADERS if cors else ""
         self._metrics_path = metrics_path
-        self._metrics = RequestMetrics()
-        self._max_connections = max_connections or _affordable_connections()
+        if metrics_path:
+            from mms.engine.request_metrics import RequestMetrics  # Instances must not pay for its library.
+
+            self._metrics = RequestMetrics()
+        self._max_connections = max_connections or _default_max_connections()
         self._lock = threading.Lock()
         self._connections: set[socket.socket] = set()
-        self._reading: dict[socket.socket, None] = {}  # an ordered set, longest wait first
+        self._reading: dict[socket.socket, None] = {}  # This is an ordered set, with the longest wait first.
         self._closed = threading.Event()
         self._listener = _listen(host, port)
         self.port: int = self._listener.getsockname()[1]
@@ -72,15 +76,15 @@ class RestServer:
         with self._lock:
             self._closed.set()
             for connection in self._reading:
-                _hang_up(connection)
-        _hang_up(self._listener)  # on Linux, closing alone does not wake accept()
+                _shut_down(connection)
+        _shut_down(self._listener)  # On Linux, closing alone does not wake accept().
         self._listener.close()
 
     def _accept_connections(self) -> None:
         while not self._closed.is_set():
             try:
                 self._admit(self._listener.accept()[0])
-            except (OSError, RuntimeError) as error:  # out of files or threads, or closed
+            except (OSError, RuntimeError) as error:  # Files or threads ran out, or the port was closed.
                 if not self._closed.wait(_ACCEPT_RETRY_S):
                     log.warning("Cannot accept a REST connection: %s", error)
 
@@ -90,7 +94,7 @@ class RestServer:
                 oldest = next(iter(self._reading))
                 del self._reading[oldest]
                 self._connections.discard(oldest)
-                _hang_up(oldest)
+                _shut_down(oldest)
             self._connections.add(connection)
             self._reading[connection] = None
         try:
@@ -107,44 +111,58 @@ class RestServer:
 
     def _serve(self, connection: socket.socket) -> None:
         try:
-            with contextlib.suppress(EOFError, OSError):  # the client has left
-                connection.settimeout(None)  # user code in this process may have set a default
+            with contextlib.suppress(EOFError, OSError):  # The client has left.
+                connection.settimeout(None)  # User code in this process may have set a default.
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._converse(connection)
+                self._answer_requests(connection)
         finally:
             self._release(connection)
 
-    def _converse(self, connection: socket.socket) -> None:
+    def _answer_requests(self, connection: socket.socket) -> None:
         with connection.makefile("rb") as stream:
             while not self._closed.is_set():
                 try:
                     request = read_request(connection, stream)
                 except Error as error:
-                    connection.sendall(render_reply(_error_reply(error), None, self._cors_headers))
+                    connection.sendall(self._render_error(None, error))
                     return
                 with self._lock:
                     self._reading.pop(connection, None)
-                connection.sendall(render_reply(self._answer(request), request, self._cors_headers))
+                connection.sendall(self._answer(request))
                 if not request.keep_alive:
                     return
                 with self._lock:
                     self._reading[connection] = None
 
-    def _answer(self, request: Request) -> Reply:
+    def _answer(self, request: Request) -> bytes:
         if request.method == "GET" and request.target.partition("?")[0] == self._metrics_path:
-            return Reply(200, self._metrics.render(), "text/plain; version=0.0.4")
+            return self._render(request, self._metrics.render(), "text/plain; version=0.0.4")
         if request.method == "OPTIONS" and self._cors_headers and "origin" in request.headers:
-            return Reply(200, b"{}")
+            return self._render(request, b"{}")
         try:
             route = parse_route(request.method, request.target)
-            if route.method == "GET":  # a status probe is answered however busy the model is
-                return Reply(200, self._handle(route, request.body, None))
-            return Reply(200, self._infer(route, request.body))
+            if route.method == "GET":  # A status probe is answered however busy the model is.
+                return self._render(request, self._handle(route, request.body, None))
+            return self._render(request, self._infer(route, request.body))
         except Error as error:
-            return _error_reply(error)
+            return self._render_error(request, error)
         except Exception as error:
             log.exception("%s %s failed", request.method, request.target)
-            return _error_reply(Error(f"{type(error).__name__}: {error}"))
+            return self._render_error(request, Error(f"{type(error).__name__}: {error}"))
+
+    def _render(self, request: Request | None, body: bytes, kind: str = JSON, status: int = 200) -> bytes:
+        """The whole reply, for one write. `request` is None if it could not be read."""
+        head = (
+            f"HTTP/1.1 {status} {responses.get(status, 'Error')}\r\n"
+            f"Content-Type: {kind}\r\n"
+            f"Content-Length: {len(body)}\r\n"
+            f"Connection: {'keep-alive' if request and request.keep_alive else 'close'}\r\n"
+            f"{self._cors_headers}\r\n"
+        ).encode()
+        return head if request and request.method == "HEAD" else head + body
+
+    def _render_error(self, request: Request | None, error: Error) -> bytes:
+        return self._render(request, orjson.dumps({"error": error.message}), status=error.status)
 
     def _infer(self, route: Route, body: bytes) -> bytes:
         started, code = time.monotonic(), Code.UNKNOWN
@@ -175,16 +193,12 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _affordable_connections() -> int:
+def _default_max_connections() -> int:
     """Leave half of the process's file descriptors for everything else."""
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return _MAX_CONNECTIONS if files == resource.RLIM_INFINITY else min(_MAX_CONNECTIONS, files // 2)
 
 
-def _hang_up(connection: socket.socket) -> None:
+def _shut_down(connection: socket.socket) -> None:
     with contextlib.suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
-
-
-def _error_reply(error: Error) -> Reply:
-    return Reply(error.status, orjson.dumps({"error": error.message}))

@@ -1,18 +1,17 @@
-"""HTTP/1.1 framing on one blocking connection."""
+"""Reads HTTP/1.1 requests from one blocking connection."""
 
 import io
 import re
 import socket
 import zlib
 from dataclasses import dataclass
-from http.client import responses
 
 from mms.core.errors import BadRequest, Error
 
 _MAX_LINE_BYTES = 16 * 1024
 _MAX_HEADERS = 100
 _MAX_INFLATED_BYTES = 100 * 2**20
-_READ_BYTES = 16 * 2**20  # so that memory follows the bytes that arrive, and not the declared length
+_READ_BYTES = 16 * 2**20  # Memory follows the bytes that arrive, and not the declared length.
 _REQUEST_LINE = re.compile(r"([A-Z-]+) (\S+) HTTP/1\.([01])")
 _CONTENT_LENGTH = re.compile(r"[0-9]{1,18}")
 _CHUNK_SIZE = re.compile(r"([0-9A-Fa-f]{1,15})[ \t]*(?:;.*)?")
@@ -22,21 +21,14 @@ _CHUNK_SIZE = re.compile(r"([0-9A-Fa-f]{1,15})[ \t]*(?:;.*)?")
 class Request:
     method: str
     target: str
-    headers: dict[str, str]  # names in lower case
+    headers: dict[str, str]  # The names are in lower case.
     body: bytes
     keep_alive: bool
 
 
-@dataclass(slots=True)
-class Reply:
-    status: int
-    body: bytes
-    content_type: str = "application/json"
-
-
 def read_request(connection: socket.socket, stream: io.BufferedReader) -> Request:
     """Raise EOFError if the peer has left, and an `Error` if the stream cannot be followed any further."""
-    line = _read_line(stream) or _read_line(stream)  # some clients end a body with a spare line break
+    line = _read_line(stream) or _read_line(stream)  # Some clients end a body with a spare line break.
     match = _REQUEST_LINE.fullmatch(line)
     if match is None:
         raise BadRequest(f"Malformed HTTP request line: {line[:200]}")
@@ -50,18 +42,6 @@ def read_request(connection: socket.socket, stream: io.BufferedReader) -> Reques
     options = headers.get("connection", "").lower()
     keep_alive = "close" not in options if minor_version == "1" else "keep-alive" in options
     return Request(method, target, headers, body, keep_alive)
-
-
-def render_reply(reply: Reply, request: Request | None, extra_headers: str) -> bytes:
-    """The whole reply, for one write. `request` is None if it could not be read."""
-    head = (
-        f"HTTP/1.1 {reply.status} {responses.get(reply.status, 'Error')}\r\n"
-        f"Content-Type: {reply.content_type}\r\n"
-        f"Content-Length: {len(reply.body)}\r\n"
-        f"Connection: {'keep-alive' if request and request.keep_alive else 'close'}\r\n"
-        f"{extra_headers}\r\n"
-    ).encode()
-    return head if request and request.method == "HEAD" else head + reply.body
 
 
 def _read_line(stream: io.BufferedReader) -> str:
@@ -103,7 +83,7 @@ def _read_chunks(stream: io.BufferedReader) -> bytes:
     while match := _CHUNK_SIZE.fullmatch(_read_line(stream)):
         size = int(match[1], 16)
         if not size:
-            _read_headers(stream)  # the trailers
+            _read_headers(stream)  # The trailers are dropped.
             return bytes(body)
         body += _read_exactly(stream, size)
         if _read_line(stream):

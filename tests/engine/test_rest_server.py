@@ -184,9 +184,27 @@ def test_metrics_count_requests(serve):
     for body in (b"a", b"b", b"refuse"):
         call(server, body)
     text = call(server, method="GET", path="/metrics")[1].decode()
-    assert 'request_count{model_name="m",status="OK"} 2\n' in text
-    assert 'request_count{model_name="m",status="INVALID_ARGUMENT"} 1\n' in text
-    assert 'request_latency_bucket{model_name="m",API="predict",entrypoint="REST",le="+Inf"} 2\n' in text
+    count, latency = ":tensorflow:serving:request_count", ":tensorflow:serving:request_latency"
+    lines = text.splitlines()
+    assert {line.split("{")[0] for line in lines if not line.startswith("#")} == {
+        count,
+        *(f"{latency}_{suffix}" for suffix in ("bucket", "sum", "count")),
+    }
+    assert {
+        f"# TYPE {count} counter",
+        f'{count}{{model_name="m",status="OK"}} 2.0',
+        f'{count}{{model_name="m",status="INVALID_ARGUMENT"}} 1.0',
+        f'{latency}_bucket{{API="predict",entrypoint="REST",le="+Inf",model_name="m"}} 2.0',
+    } <= set(lines)
+
+
+def test_made_up_names_add_a_bounded_number_of_series(serve):
+    server = serve(metrics_path="/metrics")
+    for number in range(103):
+        call(server, b"refuse", path=f"/v1/models/m{number}:predict")
+    text = call(server, method="GET", path="/metrics")[1].decode()
+    assert text.count("request_count{") == 101
+    assert 'request_count{model_name="",status="INVALID_ARGUMENT"} 3.0' in text
 
 
 def test_the_port_is_exclusive_until_closed(serve):

@@ -219,4 +219,5 @@ def test_every_library_in_the_template_is_a_clash():
     # webencodings is plain Python, so a model's own copy can stand beside the server's.
     third_party = {name for name in loaded if not name.startswith(("_sysconfigdata", "webencodings"))}
     assert "numpy" in third_party
+    assert "prometheus_client" not in third_party
     assert clashes({*third_party, "inference"}) == third_party
