@@ -1,5 +1,7 @@
 """Classify, regress and multi-inference: the methods whose input is a list of tf.Example."""
 
+from typing import Any
+
 import numpy as np
 
 from mms.core.errors import Code, InvalidArgument, StatusError
@@ -18,23 +20,19 @@ CLASSIFY = "tensorflow/serving/classify"
 REGRESS = "tensorflow/serving/regress"
 
 
-def classify(
-    servable: Servable, request: classification_pb2.ClassificationRequest, deadline: float | None
-) -> classification_pb2.ClassificationResponse:
-    signature = _signature(servable, request.model_spec, CLASSIFY)
-    response = classification_pb2.ClassificationResponse()
-    _classify(response.result, servable, signature, _serialize(request.input), deadline)
-    response.model_spec.CopyFrom(model_spec(servable, signature.name))
-    return response
+def classify(servable: Servable, request: Any, deadline: float | None) -> Any:
+    return _answer(CLASSIFY, servable, request, deadline)
 
 
-def regress(
-    servable: Servable, request: regression_pb2.RegressionRequest, deadline: float | None
-) -> regression_pb2.RegressionResponse:
-    signature = _signature(servable, request.model_spec, REGRESS)
-    response = regression_pb2.RegressionResponse()
-    _regress(response.result, servable, signature, _serialize(request.input), deadline)
-    response.model_spec.CopyFrom(model_spec(servable, signature.name))
+def regress(servable: Servable, request: Any, deadline: float | None) -> Any:
+    return _answer(REGRESS, servable, request, deadline)
+
+
+def _answer(method: str, servable: Servable, request: Any, deadline: float | None) -> Any:
+    _, response_type, fill = _METHODS[method]
+    signature = _signature(servable, request.model_spec, method)
+    response = response_type(model_spec=model_spec(servable, signature.name))
+    fill(response.result, servable, signature, _serialize(request.input), deadline)
     return response
 
 
@@ -59,7 +57,7 @@ def multi_inference(
 ) -> inference_pb2.MultiInferenceResponse:
     tasks: dict[str, str] = {}
     for task in request.tasks:
-        if task.method_name not in (CLASSIFY, REGRESS):
+        if task.method_name not in _METHODS:
             raise StatusError(Code.UNIMPLEMENTED, f"Unsupported signature method_name: {task.method_name}")
         name = _signature(servable, task.model_spec, task.method_name).name
         if name in tasks:
@@ -68,12 +66,9 @@ def multi_inference(
     examples = _serialize(request.input)
     response = inference_pb2.MultiInferenceResponse()
     for name, method in tasks.items():
-        result = response.results.add()
-        if method == CLASSIFY:
-            _classify(result.classification_result, servable, servable.signatures[name], examples, deadline)
-        else:
-            _regress(result.regression_result, servable, servable.signatures[name], examples, deadline)
-        result.model_spec.CopyFrom(model_spec(servable, name))
+        kind, _, fill = _METHODS[method]
+        result = response.results.add(model_spec=model_spec(servable, name))
+        fill(getattr(result, f"{kind}_result"), servable, servable.signatures[name], examples, deadline)
     return response
 
 
@@ -82,8 +77,7 @@ def _signature(servable: Servable, spec: model_pb2.ModelSpec, method: str) -> Si
     signature = servable.signatures.get(name)
     if signature is None:
         raise InvalidArgument(f"No signature was found with the name: {name}")
-    kind = "classification" if method == CLASSIFY else "regression"
-    runtime = servable.runtime
+    kind, runtime = _METHODS[method][0], servable.runtime
     assert isinstance(runtime, TfServingNative)
     if runtime.checks_methods and (declared := runtime.signature_defs[name]["method_name"]) != method:
         raise InvalidArgument(f"Expected {kind} signature method_name to be {method}. Was: {declared}")
@@ -107,11 +101,7 @@ def _serialize(examples: input_pb2.Input) -> Tensor:
 
 
 def _classify(
-    result: classification_pb2.ClassificationResult,
-    servable: Servable,
-    signature: Signature,
-    examples: Tensor,
-    deadline: float | None,
+    result: Any, servable: Servable, signature: Signature, examples: Tensor, deadline: float | None
 ) -> None:
     wanted = [name for name in ("classes", "scores") if name in signature.outputs]
     if not wanted:
@@ -140,11 +130,7 @@ def _classify(
 
 
 def _regress(
-    result: regression_pb2.RegressionResult,
-    servable: Servable,
-    signature: Signature,
-    examples: Tensor,
-    deadline: float | None,
+    result: Any, servable: Servable, signature: Signature, examples: Tensor, deadline: float | None
 ) -> None:
     if list(signature.outputs) != ["outputs"]:
         raise InvalidArgument(
@@ -160,3 +146,10 @@ def _regress(
         raise InvalidArgument(f"Expected output Tensor of DT_FLOAT. Got: {values.dtype}")
     for value in values.ravel().tolist():
         result.regressions.add(value=value)
+
+
+# Each method has its name in messages, its response, and the function that fills in its result.
+_METHODS: dict[str, tuple[str, Any, Any]] = {
+    CLASSIFY: ("classification", classification_pb2.ClassificationResponse, _classify),
+    REGRESS: ("regression", regression_pb2.RegressionResponse, _regress),
+}

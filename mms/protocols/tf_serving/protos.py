@@ -1,5 +1,8 @@
 """TensorFlow's and TF Serving's protocol buffers, without the seconds and memory of `import tensorflow`."""
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 import contextlib
 import importlib.util
 import sys
@@ -7,7 +10,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def _hollow_tensorflow() -> Iterator[None]:
+def _without_tensorflow_init() -> Iterator[None]:
     """Let `tensorflow.*` modules be imported without running the package's `__init__.py`."""
     spec = None if "tensorflow" in sys.modules else importlib.util.find_spec("tensorflow")
     if spec is None:
@@ -23,8 +26,7 @@ def _hollow_tensorflow() -> Iterator[None]:
             del sys.modules[name]
 
 
-with _hollow_tensorflow():
-    from tensorflow.core.example import example_pb2, feature_pb2
+with _without_tensorflow_init():
     from tensorflow.core.framework import tensor_pb2, types_pb2
     from tensorflow.core.protobuf import config_pb2, meta_graph_pb2, saved_model_pb2
     from tensorflow_serving.apis import (
@@ -42,26 +44,3 @@ with _hollow_tensorflow():
         regression_pb2,
     )
     from tensorflow_serving.config import model_server_config_pb2
-
-__all__ = [
-    "classification_pb2",
-    "config_pb2",
-    "example_pb2",
-    "feature_pb2",
-    "get_model_metadata_pb2",
-    "get_model_status_pb2",
-    "inference_pb2",
-    "input_pb2",
-    "meta_graph_pb2",
-    "model_management_pb2",
-    "model_pb2",
-    "model_server_config_pb2",
-    "model_service_pb2_grpc",
-    "predict_pb2",
-    "prediction_log_pb2",
-    "prediction_service_pb2_grpc",
-    "regression_pb2",
-    "saved_model_pb2",
-    "tensor_pb2",
-    "types_pb2",
-]

@@ -10,7 +10,7 @@ from mms.core.errors import InvalidArgument
 from mms.core.signature import Tensor
 from mms.protocols.tf_serving.protos import tensor_pb2, types_pb2
 
-# For each of TensorFlow's types: NumPy's type, the typed field, and what that field holds if not the values.
+# Each row has NumPy's type, the typed field, and the type that the field holds if it is another.
 _TYPES: dict[int, tuple[Any, str, Any]] = {
     types_pb2.DT_FLOAT: (np.float32, "float_val", None),
     types_pb2.DT_DOUBLE: (np.float64, "double_val", None),
@@ -39,14 +39,14 @@ _REFERENCE_OFFSET = types_pb2.DT_FLOAT_REF - types_pb2.DT_FLOAT
 
 
 def value_type(code: int) -> int:
-    """DT_FLOAT for DT_FLOAT_REF, which TF 1 variables have, and so on."""
+    """The plain type of a reference type such as DT_FLOAT_REF, which TF 1 variables have."""
     return int(code % _REFERENCE_OFFSET)
 
 
 @functools.cache
 def numpy_type(code: int) -> np.dtype[Any]:
     if code == types_pb2.DT_BFLOAT16:
-        import ml_dtypes  # here, because it takes longer to import than all the rest of the engine
+        import ml_dtypes  # It takes longer to import than all the rest of the engine.
 
         scalar: Any = ml_dtypes.bfloat16
     else:
