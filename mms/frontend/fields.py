@@ -10,7 +10,7 @@ from mms.core.errors import BadRequest
 from mms.core.units import MIB
 from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
-from mms.settings.parsers import Parser
+from mms.settings.parsers import Parser, checked
 
 _LARGEST_BODY = MIB
 _FORM = "application/x-www-form-urlencoded"
@@ -42,7 +42,4 @@ def take(fields: dict[str, Any], key: str, parse: Parser[Any], default: Any = No
     """Remove a field, and check it."""
     if (value := fields.pop(key, None)) is None:
         return default
-    try:
-        return parse(value)
-    except ValueError as expected:
-        raise BadRequest(f"the field {key} must be {expected}, not {value!r:.80}") from None
+    return checked(parse, value, f"the field {key}")

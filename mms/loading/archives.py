@@ -32,8 +32,8 @@ _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
 }
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError)
-# Failures that an archive's content causes. The others, such as a full disk, are the host's.
+_CORRUPTION_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError)
+# An archive's content causes these failures. The others, such as a full disk, are the host's.
 _CONTENT_ERRNOS = {None, errno.EINVAL, errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTDIR, errno.EISDIR}
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:[/\\]")
 
@@ -41,7 +41,7 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:[/\\]")
 def unpack(
     archive: Path, destination: Path, *, max_bytes: int, max_entries: int, cancelled: threading.Event
 ) -> None:
-    """Unpack into a new or empty folder, which the caller removes after a failure. Blocks.
+    """Unpack into a new or empty folder, which the caller removes after a failure. This blocks.
 
     Raises BadRequest or TooLarge for the archive's faults, OSError for the host's, and Conflict if cancelled.
     """
@@ -57,7 +57,7 @@ def unpack(
     try:
         (_unpack_zip if head.startswith(_ZIP_MAGIC) else _unpack_tar)(archive, writer)
         writer.finish()
-    except (*_DAMAGE, NotImplementedError, RecursionError, OSError) as error:
+    except (*_CORRUPTION_ERRORS, NotImplementedError, RecursionError, OSError) as error:
         if isinstance(error, OSError) and error.errno not in _CONTENT_ERRNOS:
             raise
         place = f" at the entry {writer.entry!r:.200}" if writer.entry else ""
@@ -68,7 +68,7 @@ def unpack(
 def unpacked_size(archive: Path, max_bytes: int) -> int:
     """What the entries claim, up to just past the limit. `unpack` explains an archive that cannot be read."""
     total = 0
-    with contextlib.suppress(*_DAMAGE, OSError, NotImplementedError):
+    with contextlib.suppress(*_CORRUPTION_ERRORS, OSError, NotImplementedError):
         if _head(archive).startswith(_ZIP_MAGIC):
             with zipfile.ZipFile(archive) as zipped:
                 return sum(each.file_size for each in zipped.infolist())
@@ -80,7 +80,7 @@ def unpacked_size(archive: Path, max_bytes: int) -> int:
 
 
 def _head(file: Path) -> bytes:
-    if file.exists() and not file.is_file():  # opening a pipe would block
+    if file.exists() and not file.is_file():  # Opening a pipe would block.
         raise BadRequest(f"{file.name} is not a regular file")
     with file.open("rb") as stream:
         return stream.read(tarfile.BLOCKSIZE)
@@ -119,7 +119,7 @@ class _Writer:
         return BadRequest(f"the archive's entry {self.entry!r:.200} {reason}")
 
     def begin(self, name: str) -> Path | None:
-        """Count an entry, and make room for it. None if it is the top folder, or macOS's metadata."""
+        """Count an entry and make its folder. The top folder and macOS's metadata have no path."""
         self.entry = name
         self.entries += 1
         self.check()
@@ -139,7 +139,7 @@ class _Writer:
     def file(self, path: Path | None, source: IO[bytes], mode: int) -> None:
         """Of the permissions only the execute bit is kept, so that the server can read and remove it."""
         if path:
-            self._vacate(path)
+            self._remove_earlier(path)
         with open(path or os.devnull, "wb") as target:
             while chunk := source.read(_CHUNK):
                 self.written += len(chunk)
@@ -150,9 +150,9 @@ class _Writer:
 
     def hard_link(self, path: Path, target: str) -> None:
         original = self._root.joinpath(*self._inside(target, "points"))
-        if original == path:  # tar's way to store a file that it was given twice
+        if original == path:  # This is how tar stores a file that it was given twice.
             return
-        self._vacate(path)
+        self._remove_earlier(path)
         if original in self._links:
             self.symbolic_link(path, self._links[original][1])
         elif original.is_file():
@@ -164,7 +164,7 @@ class _Writer:
         # Once normalised, a link climbs only through real folders, so no chain of links leads out.
         beside = posixpath.join(path.parent.relative_to(self._root), target)
         original = self._root.joinpath(*self._inside(beside, "points"))
-        self._vacate(path)
+        self._remove_earlier(path)
         self._links[path] = self.entry, os.path.relpath(original, path.parent)
 
     def finish(self) -> None:
@@ -173,7 +173,7 @@ class _Writer:
             self.check()
             path.symlink_to(target)
 
-    def _vacate(self, path: Path) -> None:
+    def _remove_earlier(self, path: Path) -> None:
         """The last entry of a name wins."""
         self._links.pop(path, None)
         if path in self._folders:
@@ -197,12 +197,12 @@ class _StrictHeader(tarfile.TarInfo):
         try:
             return super().fromtarfile(tar)
         except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":  # the proper end, whose class is not public
+            if type(error).__name__ == "EOFHeaderError":  # This is the proper end, but its class is private.
                 raise
             raise tarfile.ReadError(f"no valid tar header ({error})") from None
 
 
-class _Metered(io.RawIOBase):
+class _BoundedStream(io.RawIOBase):
     """Bounds the headers and padding of a tar stream, which tarfile would hold in memory at any size."""
 
     def __init__(self, source: IO[bytes], writer: _Writer) -> None:
@@ -222,7 +222,7 @@ def _unpack_tar(archive: Path, writer: _Writer) -> None:
     head = _head(archive)
     opener = next((each for magic, each in _DECOMPRESSORS.items() if head.startswith(magic)), io.FileIO)
     with opener(archive) as source:
-        stream = _Metered(source, writer)
+        stream = _BoundedStream(source, writer)
         with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader, bufsize=2**16) as tar:
             for member in tar:
                 path = writer.begin(member.name)
@@ -234,7 +234,7 @@ def _unpack_tar(archive: Path, writer: _Writer) -> None:
                     writer.folder(path)
                 elif path:
                     (writer.symbolic_link if member.issym() else writer.hard_link)(path, member.linkname)
-        while stream.read(_CHUNK):  # the checksum is at the very end
+        while stream.read(_CHUNK):  # The checksum is at the very end.
             pass
 
 
@@ -265,7 +265,7 @@ def _unpack_zip(archive: Path, writer: _Writer) -> None:
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
     name = member.filename.replace("\\", "/")
-    if not member.flag_bits & 0x800:  # macOS and Linux write UTF-8 without saying so
+    if not member.flag_bits & 0x800:  # macOS and Linux write UTF-8 without saying so.
         with contextlib.suppress(UnicodeError):
             return name.encode("cp437").decode()
     return name

@@ -11,7 +11,7 @@ from mms.core.errors import Error, Exhausted, Resource
 from mms.loading.installer import DISK_FULL, Run, distributions, install
 from mms.loading.requirements import Requirements, find_requirements
 
-# What a template has loaded, or the embedded engine depends on.
+# A template has loaded these, or the embedded engine depends on them.
 _ENGINE_MODULES = frozenset(
     {
         "csimdjson",
@@ -36,12 +36,9 @@ _ENGINE_MODULES = frozenset(
 
 @dataclass(frozen=True)
 class Dependencies:
-    import_path: tuple[str, ...] = ()
-    """Folders, in order of precedence."""
-    modules: frozenset[str] = frozenset()
-    """The top-level names that those folders provide."""
-    notes: tuple[str, ...] = ()
-    """What was installed or reused, or why something was not."""
+    import_path: tuple[str, ...]  # The folders are in order of precedence.
+    modules: frozenset[str]  # The folders provide these top-level names.
+    notes: tuple[str, ...]  # These say what was installed or reused, or why something was not.
 
 
 def clashes(modules: Iterable[str]) -> frozenset[str]:

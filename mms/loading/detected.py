@@ -1,4 +1,4 @@
-"""What a kind of model is asked, and what it answers."""
+"""The input and the result of detection."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,35 +13,35 @@ class Candidate:
     """A folder that may hold a model."""
 
     folder: Path
-    root: Path  # the same, inside any wrapper folders
+    root: Path  # This is `folder`, inside any wrapper folders.
     name: str
     single_model: bool
-    settings: ModelSettings  # from the request, mms.toml and the server
-    own_handler: str | None  # from the request or mms.toml, so not a default for all models
+    settings: ModelSettings  # These come from the request, mms.toml and the server.
+    own_handler: str | None  # This comes from the request or mms.toml, and is no default for all models.
     universal_code: Path | None
     default_model: str | None
-    url_prefixes: tuple[str, ...] | None = None  # remote locations that it may name; None is any
+    url_prefixes: tuple[str, ...] | None = None  # It may name remote places under these. None allows any.
     poll_s: float | None = None
 
 
 @dataclass(frozen=True)
 class DetectedModel:
-    """How to serve it. The fields mean what they do in `Plan`."""
+    """How to serve a model. The fields mean what they do in `Plan`."""
 
     root: Path
     runtime: RuntimeSpec = NO_RUNTIME
     servables: dict[str, dict[int, str]] = field(default_factory=dict)
-    name: str | None = None  # in single-model mode, the model's own name
+    name: str | None = None  # In single-model mode, this is the model's own name.
     version: str | None = None
     convention: ConventionSpec = NO_CODE
     entry: Path | None = None
     options: Any = None
     descriptors: bytes = b""
-    code: tuple[Path, ...] = ()  # folders to import from, with their lib/ and requirements.txt
-    also_reads: tuple[str, ...] = ()  # further local paths that its configuration names
+    code: tuple[Path, ...] = ()  # It imports from these folders, with their lib/ and requirements.txt.
+    also_reads: tuple[str, ...] = ()  # Its configuration names these further local paths.
     environment: dict[str, str] = field(default_factory=dict)
-    # Settings from the model's own files. The request and mms.toml outrank them.
+    # These come from the model's own files. The request and mms.toml outrank them.
     settings: dict[str, Any] = field(default_factory=dict)
-    threads: int | None = None  # the convention's default; None is a pool
+    threads: int | None = None  # This is the convention's default. None leaves the number to the server.
     batches_requests: bool = False
     notes: tuple[str, ...] = ()

@@ -26,7 +26,7 @@ from mms.loading.threads import in_thread
 Run = Callable[..., Awaitable[tuple[int, str]]]
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
-_VIEW = "mms-server.pth"
+_SERVER_PATHS = "mms-server.pth"
 # Each would send the packages somewhere else.
 _REDIRECTIONS = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_USER", "PIP_PYTHON")
 
@@ -43,10 +43,10 @@ async def install(requirements: Requirements, lib: Path | None, cache: Path, run
             return target, True
         stage = cache / f"staging-{uuid.uuid4().hex}"
         try:
-            code = await in_thread(lambda _: _set_stage(stage, requirements, visible))
+            code = await in_thread(lambda _: _prepare_stage(stage, requirements, visible))
             files = [path.relative_to(requirements.code) for path in requirements.given]
             # lib/ is often there because no index can be reached, and the load goes on without one.
-            await _pip(stage, code, files, run, patient=not lib)
+            await _pip(stage, code, files, run, should_retry=not lib)
             await in_thread(lambda _: _publish(stage, target))
         finally:
             await in_thread(lambda _: shutil.rmtree(stage, ignore_errors=True))
@@ -73,11 +73,11 @@ def _site_folder(stage: Path) -> Path:
     return Path(sysconfig.get_path("purelib", "venv", {"base": str(stage / "env")}))
 
 
-def _set_stage(stage: Path, requirements: Requirements, visible: list[Path]) -> Path:
+def _prepare_stage(stage: Path, requirements: Requirements, visible: list[Path]) -> Path:
     """Return the folder to run pip in."""
     (stage / "tmp").mkdir(parents=True)
     venv.create(stage / "env", symlinks=True)
-    (_site_folder(stage) / _VIEW).write_bytes(b"\n".join(map(os.fsencode, visible)))
+    (_site_folder(stage) / _SERVER_PATHS).write_bytes(b"\n".join(map(os.fsencode, visible)))
     return (
         _writable_copy(requirements, stage / "source") if requirements.builds_in_place else requirements.code
     )
@@ -86,27 +86,28 @@ def _set_stage(stage: Path, requirements: Requirements, visible: list[Path]) -> 
 def _writable_copy(requirements: Requirements, parent: Path) -> Path:
     code = requirements.code
     copy = parent / code.name
-    for folder, _, names in os.walk(code):  # copytree would copy the read-only modes too
+    for folder, _, names in os.walk(code):  # copytree would copy the read-only modes too.
         (there := copy / os.path.relpath(folder, code)).mkdir(parents=True)
         for name in names:
             if (source := Path(folder, name)) in requirements.texts:
                 # An editable install would point into this copy, which does not last.
+                # With a byte order mark, pip reads UTF-8 in any locale.
                 (there / name).write_text(without_editables(requirements.texts[source]), "utf-8-sig")
             elif source.is_file():
                 shutil.copyfile(source, there / name)
                 (there / name).chmod(source.stat().st_mode | 0o600)
-    for sibling in code.parent.iterdir():  # for paths such as ../wheels
+    for sibling in code.parent.iterdir():  # A requirement may have a path such as ../wheels.
         if sibling != code:
             (parent / sibling.name).symlink_to(sibling)
     return copy
 
 
-async def _pip(stage: Path, code: Path, files: list[Path], run: Run, patient: bool) -> None:
-    # -P, or a module in the code folder could stand in for one of pip's.
+async def _pip(stage: Path, code: Path, files: list[Path], run: Run, should_retry: bool) -> None:
+    # Without -P, a module in the code folder could stand in for one of pip's.
     command = [sys.executable, "-P", "-m", "pip", "--python", str(stage / "env/bin/python"), "install"]
     command += ["--no-input", "--no-user", "--no-cache-dir", "--no-warn-conflicts", "--progress-bar=off"]
     command += ["--no-warn-script-location", "--disable-pip-version-check"]
-    command += [] if patient else ["--retries=0"]
+    command += [] if should_retry else ["--retries=0"]
     command += [f"--requirement={file}" for file in files]
     env = {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS}
     status, output = await run(command, cwd=code, env=env | {"TMPDIR": str(stage / "tmp")})
@@ -118,14 +119,14 @@ async def _pip(stage: Path, code: Path, files: list[Path], run: Run, patient: bo
 
 def _masked(output: str) -> str:
     output = re.sub(r"://[^/\s]*@", "://****@", output)
-    return re.sub(r"(/[^\s?]*\?)[^\s'\"]*=[^\s'\"]*", r"\1****", output)  # signed addresses
+    return re.sub(r"(/[^\s?]*\?)[^\s'\"]*=[^\s'\"]*", r"\1****", output)  # A query may hold a signature.
 
 
 def _publish(stage: Path, target: Path) -> None:
     packages = _site_folder(stage)
-    (packages / _VIEW).unlink()
+    (packages / _SERVER_PATHS).unlink()
     try:
         packages.rename(target)
     except OSError:
-        if not target.is_dir():  # otherwise another server with the same cache was quicker
+        if not target.is_dir():  # Otherwise another server with the same cache was quicker.
             raise

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from mms.core.errors import BadRequest, Error, NotFound
@@ -13,18 +13,18 @@ from mms.loading.tree import GRAPH_FILES, Listing, list_folder, walk
 
 _SCRIPT = "inference.py"
 _VERSION = re.compile(r"0*[0-9]{1,18}")
-_PAPERWORK = re.compile(r"(readme|licen[cs]e|notice)\b|.*\.(md5|sha\d+)$", re.IGNORECASE)
+_DOCUMENTATION = re.compile(r"(readme|licen[cs]e|notice)\b|.*\.(md5|sha\d+)$", re.IGNORECASE)
 _EXPECTED = "VERSION/saved_model.pb, where VERSION is a number, as in 1/saved_model.pb"
 
-_Bases = dict[Path, dict[int, Path]]  # a model's folder, then a version, to the version's folder
+_Bases = dict[Path, dict[int, Path]]  # A model's folder and a version lead to the version's folder.
 
 
 @dataclass(frozen=True)
 class Layout:
-    root: Path  # the model's real top folder, inside any wrappers
-    servables: dict[str, dict[int, str]]  # name, then version, to the version's folder; may be empty
-    code: Path | None  # holds inference.py, lib/ or requirements.txt
-    warnings: list[str] = field(default_factory=list)
+    root: Path  # This is the model's real top folder, inside any wrappers.
+    servables: dict[str, dict[int, str]]  # A name and a version lead to the version's folder.
+    code: Path | None  # This folder holds inference.py, lib/ or requirements.txt.
+    warnings: list[str]
 
 
 def survey(folder: Path, name: str, single_model: bool) -> Layout:
@@ -34,11 +34,22 @@ def survey(folder: Path, name: str, single_model: bool) -> Layout:
     return _Survey(folder, single_model).layout(name)
 
 
+def saved_versions(folder: Path, name: str) -> dict[int, str]:
+    """The folder of each version of one SavedModel. Raises Error if there is none."""
+    if not (servables := survey(folder, name, single_model=False).servables):
+        raise nothing_found(folder, name, str(folder))
+    return servables[name]
+
+
 def unwrapped(folder: Path) -> Path:
     """The folder inside any that hold nothing else, as archives often have."""
     for _ in range(16):
         listing = list_folder(folder)
-        if len(listing.folders) != 1 or _essential(listing.files) or _is_version(folder / listing.folders[0]):
+        if (
+            len(listing.folders) != 1
+            or _without_documentation(listing.files)
+            or _is_version(folder / listing.folders[0])
+        ):
             break
         folder /= listing.folders[0]
     return folder
@@ -51,14 +62,14 @@ def nothing_found(folder: Path, name: str, shown_as: str) -> Error:
         os.scandir(folder).close()
     except OSError as error:
         return NotFound(f"{problem}: {error.strerror}")
-    listings = walk(folder).listings
+    listings, _ = walk(folder)
     files, found = [], []
     for path, listing in listings.items():
         here = path.relative_to(folder)
         files += (own := [str(here / each) for each in listing.files])
         leaves = (each for each in listing.folders if listings.get(path / each, Listing()) == Listing())
         found += own + [f"{here / each}/" for each in leaves]
-    text = f"{problem}: found {_some(found) or 'nothing'}; expected {_EXPECTED}"
+    text = f"{problem}: found {_abridged(found) or 'nothing'}; expected {_EXPECTED}"
     if keras := next((each for each in files if each.lower().endswith(KERAS_SUFFIXES)), None):
         return BadRequest(f"{text}. {hint_for(keras)}")
     hint = next(filter(None, map(hint_for, files)), None)
@@ -68,18 +79,18 @@ def nothing_found(folder: Path, name: str, shown_as: str) -> Error:
 def lone_archive(folder: Path) -> Path | None:
     """The archive, if it is all that the folder holds."""
     listing = list_folder(folder)
-    files = _essential(listing.files)
+    files = _without_documentation(listing.files)
     if len(files) == 1 and not listing.folders and files[0].lower().endswith(ARCHIVE_SUFFIXES):
         return folder / files[0]
     return None
 
 
-def _essential(files: list[str]) -> list[str]:
-    return [each for each in files if not _PAPERWORK.match(each)]
+def _without_documentation(files: list[str]) -> list[str]:
+    return [each for each in files if not _DOCUMENTATION.match(each)]
 
 
-def _some(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def _abridged(names: list[str], limit: int = 8) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def _is_version(folder: Path) -> bool:
@@ -89,33 +100,35 @@ def _is_version(folder: Path) -> bool:
 class _Survey:
     def __init__(self, top: Path, single_model: bool) -> None:
         self._top, self._single_model = top, single_model
-        self._tree = walk(top)
-        self._graphs = [path for path, listing in self._tree.listings.items() if listing.has_graph]
+        self._listings, self._is_complete = walk(top)
+        self._graphs = [path for path, listing in self._listings.items() if listing.has_graph]
         self._warnings: list[str] = []
 
     def layout(self, name: str) -> Layout:
         bases = self._bases()
         served = [path for versions in bases.values() for path in versions.values()]
-        if not self._tree.complete:
+        if not self._is_complete:
             if any(self._top not in (path, path.parent) for path in served):
                 raise BadRequest(f"{self._top} holds too many files to search; give the model's own folder")
             self._warnings.append("the folder holds too many files, so not all of it was searched")
         if ignored := [path for path in self._graphs if path not in served]:
             self._warnings.append(f"ignoring {self._show(ignored)}; serving {self._show(served)}")
 
-        # The folders from the top down to the models, where code/ and mms.toml belong.
+        # code/ and mms.toml belong in the folders from the top down to the models.
         root = unwrapped(self._top)
         ends = [*bases, *(path for path in served if not _is_version(path))] or [root]
-        homes = [path for path in self._tree.listings if any(end.is_relative_to(path) for end in ends)]
-        shared = (path for path in homes if all(end.is_relative_to(path) for end in bases))
-        root = next((path for path in shared if "mms.toml" in self._tree.listings[path].files), root)
-        strays = {path.parent if _is_version(path) else path for path in ignored}.difference(homes)
-        return Layout(root, self._named(bases, name), self._code(homes, strays), self._warnings)
+        ancestors = [path for path in self._listings if any(end.is_relative_to(path) for end in ends)]
+        shared = (path for path in ancestors if all(end.is_relative_to(path) for end in bases))
+        root = next((path for path in shared if "mms.toml" in self._listings[path].files), root)
+        ignored_models = {path.parent if _is_version(path) else path for path in ignored}.difference(
+            ancestors
+        )
+        return Layout(root, self._named(bases, name), self._code(ancestors, ignored_models), self._warnings)
 
     def _bases(self) -> _Bases:
         top = self._top
         numbered = [path for path in self._graphs if path != top and _is_version(path)]
-        if not self._single_model:  # what is at the top is the model, and anything deeper is a stray
+        if not self._single_model:  # What is at the top is the model, and anything deeper is ignored.
             at_top = [path for path in numbered if path.parent == top]
             numbered = at_top if at_top or top in self._graphs else numbered
         bases: _Bases = {}
@@ -150,9 +163,9 @@ class _Survey:
             self._warnings.append(f"the model in {given!r} is served as {name}, which is safe in a URL")
         return name
 
-    def _code(self, homes: list[Path], strays: set[Path]) -> Path | None:
+    def _code(self, ancestors: list[Path], ignored_models: set[Path]) -> Path | None:
         """A script outranks bare dependencies, and then a proper place outranks any other."""
-        proper = [home / "code" for home in homes]
+        proper = [each / "code" for each in ancestors]
 
         def rank(folder: Path) -> tuple[bool, bool, int]:
             return not os.path.isfile(folder / _SCRIPT), folder not in proper, len(folder.parts)
@@ -162,7 +175,7 @@ class _Survey:
             (
                 each
                 for each in found
-                if not any(map(each.is_relative_to, strays)) and rank(each)[:2] != (True, True)
+                if not any(map(each.is_relative_to, ignored_models)) and rank(each)[:2] != (True, True)
             ),
             key=rank,
         )
@@ -182,7 +195,7 @@ class _Survey:
 
     def _code_folders(self) -> list[Path]:
         found = []
-        for path, listing in self._tree.listings.items():
+        for path, listing in self._listings.items():
             if _SCRIPT in listing.files:
                 found.append(path)
             if "code" in listing.folders:
@@ -199,4 +212,4 @@ class _Survey:
         )
 
     def _show(self, folders: Iterable[Path]) -> str:
-        return _some([f"{each.relative_to(self._top)}/" for each in folders])
+        return _abridged([f"{each.relative_to(self._top)}/" for each in folders])

@@ -1,4 +1,4 @@
-"""From a load request to a plan."""
+"""Turns a registration into a plan."""
 
 import dataclasses
 import os
@@ -56,7 +56,7 @@ class Loader:
             self._fetched_code = await in_thread(lambda _: universal.fetch_script(bucket, prefix, folder))
 
     async def prepare(self, registration: Registration, work: Path) -> Plan:
-        """`work` is for the load's own files, and is the caller's to remove."""
+        """`work` is for the model's own files, and is the caller's to remove."""
         overrides = read_overrides(registration.settings)
         detected = await self.detect(registration, work)
         defaults = dataclasses.replace(self._settings.model, **detected.settings)
@@ -203,7 +203,7 @@ class Loader:
         )
 
     def local_path(self, url: str, base: str | None, own_too: bool = False) -> Path:
-        """Blocks on the disk. With a `base`, the path must be within the model roots."""
+        """This blocks on the disk. With a `base`, the path must be within the model roots."""
         path = Path(base or os.getcwd(), url.removeprefix("file://"))
         if base:
             self._roots.require(path, own_too)
@@ -243,7 +243,7 @@ def _template_of(runtime: RuntimeSpec) -> str:
 
 
 def _is_confined(registration: Registration) -> bool:
-    """All but the operator's own loads are held to the model roots and the allowed urls."""
+    """All but the operator's own models are held to the model roots and the allowed urls."""
     return bool(registration.base) or registration.is_from_store
 
 

@@ -15,7 +15,7 @@ _OPTION = re.compile(
     r"(?:^|\s)(-[rcf]|--requirement|--constraint|--find-links)[\s=]*(\"[^\"]*\"|'[^']*'|\S+)"
 )
 _EDITABLE = re.compile(r"^[ \t]*(-e|--editable)[ \t=]*", re.MULTILINE)
-# What may follow a path: extras, a marker, a fragment or options such as --hash.
+# A path may be followed by extras, a marker, a fragment or options such as --hash.
 _AFTER_PATH = re.compile(r"(\[[^\]]*\])?\s*([;#].*|\s--.*)?$")
 _ARCHIVES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -24,14 +24,12 @@ _ARCHIVES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 class Requirements:
     code: Path
     given: list[Path]
-    texts: dict[Path, str] = field(default_factory=dict)
-    """The given files and those that they include."""
+    texts: dict[Path, str] = field(default_factory=dict)  # This has the included files too.
     local_files: list[Path] = field(default_factory=list)
-    builds_in_place: bool = False
-    """Whether pip would write into the code folder, or leave links to it."""
+    builds_in_place: bool = False  # pip would write into the code folder, or leave links to it.
 
     def digest(self) -> str:
-        """The same for the same content, wherever the code folder is."""
+        """A hash that depends on the content, and not on where the code folder is."""
         whole = hashlib.sha256()
         for path, text in self.texts.items():
             whole.update(ascii((os.path.relpath(path, self.code), os.path.expandvars(text))).encode())
@@ -56,7 +54,7 @@ class Requirements:
                 beside = Path(os.path.normpath(path.parent / value))
                 if option in ("-f", "--find-links"):
                     self._add_links(beside if os.path.exists(beside) else self.code / value)
-                elif os.path.isfile(beside):  # pip reports a missing one
+                elif os.path.isfile(beside):  # pip reports a missing one.
                     self._add_file(beside)
 
     def _add_links(self, place: Path) -> None:

@@ -24,7 +24,7 @@ class Roots:
                 " or links out of them. Start the server with --model-root DIR to allow another."
             )
 
-    def require_contents(self, folder: Path, most: int = 1_000_000) -> None:
+    def require_contents(self, folder: Path, max_entries: int = 1_000_000) -> None:
         """Refuse a model whose links lead out, or that has too many entries to tell."""
         waiting, seen, count = [str(folder)], set(), 0
         while waiting:
@@ -32,10 +32,14 @@ class Roots:
                 entries = list(os.scandir(waiting.pop()))
             except OSError:
                 continue
-            if (count := count + len(entries)) > most:
-                raise TooLarge(f"{folder} holds more than {most:,} files and folders, the limit for a model.")
+            if (count := count + len(entries)) > max_entries:
+                raise TooLarge(
+                    f"{folder} holds more than {max_entries:,} files and folders, the limit for a model."
+                )
             for entry in entries:
-                if entry.name.startswith("."):  # never loaded; a .venv links to its interpreter
+                if entry.name.startswith(
+                    "."
+                ):  # These are never loaded, and a .venv links to its interpreter.
                     continue
                 if entry.is_symlink():
                     self.require(entry.path, own_too=True)

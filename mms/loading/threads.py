@@ -8,7 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# Not the loop's small default pool: many slow loads must not hold up a quick one.
+# In the loop's small default pool, many slow loads would hold up a quick one.
 _POOL = ThreadPoolExecutor(256, "loading")
 
 

@@ -9,7 +9,7 @@ from mms.core.errors import Error
 
 
 def fetch_script(bucket: str, prefix: str, destination: Path) -> Path:
-    """Download everything under a prefix into `destination`, and return it. Blocks. Raises Error."""
+    """Block until everything under a prefix is in `destination`, and return that. Raises Error."""
     url = f"s3://{bucket}/{prefix}".rstrip("/") + "/"
     try:
         if not (snapshot := sources.snapshot(url)):

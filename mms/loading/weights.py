@@ -23,12 +23,13 @@ _MAX_GRAPH_BYTES = 32 * MIB  # A larger file holds its weights itself.
 
 
 def weight_bytes(detected: DetectedModel) -> int:
-    """Blocks on the disk."""
+    """This blocks on the disk."""
     if detected.servables:
         versions = (Path(each) for paths in detected.servables.values() for each in paths.values())
         return sum(_size(file) for each in versions for file in _files_of(each))
     sets: Counter[Path] = Counter()
-    for folder, listing in walk(detected.root).listings.items():
+    listings, _ = walk(detected.root)
+    for folder, listing in listings.items():
         for name in listing.files:
             if (whole := _SHARD.sub("", name)).endswith(_SUFFIXES):
                 sets[folder / whole] += _size(folder / name)

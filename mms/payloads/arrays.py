@@ -84,12 +84,12 @@ def _unzip(body: bytes) -> dict[str, bytes]:
             if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in members):
                 raise ValueError("NumPy does not use this compression")
             if sum(each.file_size for each in members) <= limit:
-                # A bounded read, because an unbounded one inflates everything before it checks the size.
+                # The read is bounded, because an unbounded one inflates everything before it checks the size.
                 return {
                     each.filename.removesuffix(".npy"): archive.open(each).read(each.file_size)
                     for each in members
                 }
-    except Exception as error:  # zipfile and zlib have no common base
+    except Exception as error:  # The errors of zipfile and zlib have no common base.
         raise BadRequest(f"The body is not a valid .npz file: {error}") from None
     raise TooLarge(f"The .npz file inflates to more than {limit} bytes")
 
@@ -108,7 +108,7 @@ def _read(data: bytes) -> Tensor:
         return np.frombuffer(data, dtype, offset=stream.tell()).reshape(
             shape, order="F" if fortran_order else "C"
         )
-    except Exception as error:  # the header is a Python literal, and its parser raises many kinds
+    except Exception as error:  # The header is a Python literal, and its parser raises many kinds.
         raise BadRequest(f"The .npy file cannot be used: {error!s:.300}") from None
 
 

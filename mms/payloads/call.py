@@ -7,17 +7,21 @@ from typing import TypeAlias
 from mms.core.errors import UnsupportedMediaType
 from mms.core.signature import Batch, Signature, TensorSpec
 
-REQUEST_KEYS = {"instances", "inputs", "examples"}  # any of these makes an object TF Serving's JSON
+REQUEST_KEYS = {"instances", "inputs", "examples"}  # Any of these makes an object TF Serving's JSON.
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
     verb: str
-    signature: Callable[[], Signature]  # a call, because a request in TF Serving's own JSON needs none
-    is_field: bool = False  # the payload is one of several fields of a form
+    signature: Callable[[], Signature]  # It is lazy, because a request in TF Serving's own JSON needs none.
+    is_field: bool = False  # The payload is one of several fields of a form.
+
+    @property
+    def list_key(self) -> str:
+        return "instances" if self.verb == "predict" else "examples"
 
     def only_input(self) -> TensorSpec | None:
-        """None for several inputs, and for classify and regress, which take named features."""
+        """The lone input, if there is one. Classify and regress have none, as they take named features."""
         specs = list(self.signature().inputs.values()) if self.verb == "predict" else []
         return specs[0] if len(specs) == 1 else None
 

@@ -15,7 +15,7 @@ from mms.payloads import csv_fields
 from mms.payloads.lines import join_lines, line_blocks
 
 _FLOATS = {"float32", "float64"}
-_DTYPES = _FLOATS | {"int8", "uint8", "int16", "int32", "int64", "uint32", "uint64"}  # those that JSON has
+_DTYPES = _FLOATS | {"int8", "uint8", "int16", "int32", "int64", "uint32", "uint64"}  # JSON has these.
 _FIELD = re.compile(r"[^;\t|\r\n]+")
 # simdjson refuses NaN and infinity, so these stand in for them. A digit in front makes either overflow.
 _NAN, _INFINITY = 1.25e308, 1.5e308
@@ -32,7 +32,7 @@ def read(text: str, start: int, delimiter: str, groups: list[tuple[str, list[int
         return None
     try:
         parts = list(zip(*_read_blocks(text, start, delimiter, groups), strict=True))
-    except (ValueError, TypeError, OverflowError, RuntimeError):  # simdjson's refusals, and this module's
+    except (ValueError, TypeError, OverflowError, RuntimeError):  # simdjson and the checks raise these.
         return None
     return [each[0] if len(each) == 1 else np.concatenate(each) for each in parts] or None
 

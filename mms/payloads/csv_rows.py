@@ -46,7 +46,7 @@ class Rows:
         return list(islice(self, 2))
 
     def may_hold(self, character: str) -> bool:
-        """False if no field has the character. It takes no pass over the rows."""
+        """Whether some field could have the character. It takes no pass over the rows."""
         return character in self.text and (character != self.delimiter or '"' in self.text)
 
     def offset(self, row: Row) -> int:
@@ -70,8 +70,11 @@ class Rows:
     def _read(self) -> Iterator[Row]:
         free_text = self._free_text
         padding = " \t".replace(self.delimiter, "")
-        leading, trailing = padding + "\ufeff", padding + "\r\n"
-        start = 1  # the line on which the row being read began
+        leading, trailing = (
+            padding + "\ufeff",
+            padding + "\r\n",
+        )  # Files that were joined have U+FEFF before a row.
+        start = 1  # The row that is being read began on this line.
 
         def trimmed_lines() -> Iterator[str]:
             quotes = 0
@@ -87,7 +90,7 @@ class Rows:
         )
         try:
             for fields in reader:
-                if fields if free_text else any(fields):  # spreadsheets save an empty row as its delimiters
+                if fields if free_text else any(fields):  # Spreadsheets save an empty row as delimiters.
                     yield Row(start, fields)
                 start = reader.line_num + 1
         except csv.Error as error:

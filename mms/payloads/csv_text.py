@@ -37,9 +37,9 @@ class _Data(NamedTuple):
 def decode(body: bytes, media: MediaType, target: Target) -> Call:
     delimiter = "\t" if media.name == TSV else None
     rows = Rows(to_text(body, media), delimiter, free_text=target.takes_one_string())
-    declared = media.parameters.get("header", "").lower()  # RFC 4180's parameter
+    declared = media.parameters.get("header", "").lower()  # RFC 4180 defines this parameter.
     if tensor_signature(target) and not target.takes_one_string():
-        with contextlib.suppress(BadRequest):  # the general reader decides which fault to report
+        with contextlib.suppress(BadRequest):  # The general reader decides which fault to report.
             if call := _read_numbers(rows, declared, target):
                 return call
     count, uneven = _count_rows(rows)
@@ -85,7 +85,7 @@ def _read_numbers(rows: Rows, declared: str, target: Target) -> Batch | None:
 
 
 def _count_rows(rows: Rows) -> tuple[int, Row | None]:
-    """Also gives the first row whose width is not that of the rows before it."""
+    """The number of rows, and the first row whose width is not that of the rows before it."""
     count, width, uneven = 0, 0, None
     for row in rows:
         if not count:
@@ -123,7 +123,7 @@ def _has_header(rows: Rows, spec: TensorSpec, target: Target) -> bool:
 
 
 def _may_be_column_numbers(rows: Rows) -> bool:
-    """pandas' default header, above numbers that are written differently from it."""
+    """Whether the first row is pandas' default header, above numbers that are written differently."""
     first = rows.head[0].fields
     if len(first) < 2 or any(field != str(index) for index, field in enumerate(first)):
         return False

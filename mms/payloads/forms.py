@@ -21,7 +21,7 @@ _MAX_PARTS = 10_000
 _JSON_START = re.compile(r'\s*[\[{"]', re.ASCII)
 # This is Python's own table, so that the reading of a form does not depend on the host's.
 _EXTENSIONS = mimetypes.types_map | DATA_TYPES
-# What clients call a file that they do not know. Browsers on Windows give CSV files Excel's type.
+# Clients give these to a file that they do not know. Browsers on Windows give CSV files Excel's type.
 _VAGUE_TYPES = {"", media.BYTES, "text/plain", "application/vnd.ms-excel"}
 
 
@@ -40,7 +40,7 @@ def parse_form(body: bytes, content_type: str) -> list[Part]:
 
 def decode(body: bytes, media_type: media.MediaType, target: Target) -> Call:
     if media_type.name == media.URL_ENCODED and (b"=" not in body or _JSON_START.match(_preview(body))):
-        return table.decode(body, JSON, target)  # `curl -d` calls everything a form
+        return table.decode(body, JSON, target)  # `curl -d` calls everything a form.
     parts = _parse(body, media_type)
     if len(parts) == 1:
         return table.decode(parts[0].data, _type_of(parts[0], target), target)

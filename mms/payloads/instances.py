@@ -29,8 +29,7 @@ def from_request(request: dict[str, Any], target: Target) -> Call:
 def from_blocks(blocks: Iterator[list[Any]], target: Target) -> Call:
     """Each block lists some instances. Only one block at a time is held as Python objects."""
     if not (signature := tensor_signature(target)):
-        key = "instances" if target.verb == "predict" else "examples"
-        return from_request({key: list(chain.from_iterable(blocks))}, target)
+        return from_request({target.list_key: list(chain.from_iterable(blocks))}, target)
     from mms.payloads.arrays import concatenate
     from mms.tensors.json_predict import decode_inputs
 

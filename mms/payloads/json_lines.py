@@ -13,16 +13,11 @@ from mms.core.signature import Batch, Signature
 from mms.payloads.arrays import concatenate
 from mms.payloads.call import REQUEST_KEYS
 from mms.payloads.lines import join_lines, line_blocks
-from mms.tensors.json_parsing import parse_packed
+from mms.tensors.json_parsing import DEPTH_STEPS, parse_packed
 from mms.tensors.json_predict import decode_body, decode_inputs, has_names
 
 _REQUEST_START = re.compile(r'\s*(\{ *"instances" *: *\[)')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
-_DEPTH_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
-
-
-class _DoubtError(Exception):
-    pass
 
 
 def read(text: str, signature: Signature) -> Batch | None:
@@ -43,7 +38,7 @@ def read(text: str, signature: Signature) -> Batch | None:
                 return None
             parts.append(tensors)
             forms.add((has_names(parsed["instances"][0]), *(each.shape[1:] for each in tensors.values())))
-    except (_DoubtError, StatusError):
+    except (StatusError, ValueError):
         return None
     return Batch(concatenate(parts), by_rows=True) if len(forms) == 1 else None
 
@@ -56,7 +51,7 @@ def read_list(text: str, signature: Signature, is_batch: Callable[[tuple[int, ..
     try:
         rows = numbers if is_batch(numbers.shape) else numbers.reshape(1, *numbers.shape)
         return Batch(decode_inputs({"instances": rows}, signature), by_rows=True)
-    except (StatusError, ValueError):  # NumPy refuses too many dimensions
+    except (StatusError, ValueError):  # NumPy refuses too many dimensions.
         return None
 
 
@@ -67,7 +62,7 @@ def _unwrap(block: bytes, opening: bytes) -> bytes:
     lines = inside.replace(joint, b"\n")
     every_line = len(inside) - len(lines) == _count_breaks(lines) * (len(joint) - 1)
     if not (every_line and block.startswith(opening) and block.endswith(b"]}")):
-        raise _DoubtError
+        raise ValueError("some line is not such a request")
     return lines
 
 
@@ -84,7 +79,7 @@ def _has_whole_values(block: bytes, lines: int) -> bool:
         return True
     if b"\\" in block:
         block = block.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if len(block) > 64 * lines:  # NumPy drops long runs of numbers sooner than `translate` does
+    if len(block) > 64 * lines:  # NumPy drops long runs of numbers sooner than `translate` does.
         codes = np.frombuffer(block, np.uint8)
         block = codes[(codes > ord("9")) | (codes == ord('"')) | (codes == ord("\n"))].tobytes()
     outline = block.translate(None, _NOT_STRUCTURE) + b"\n"
@@ -92,9 +87,10 @@ def _has_whole_values(block: bytes, lines: int) -> bool:
     if len(outline) == len(first) * lines and outline == first * lines:
         outline, lines = first, 1
     outline = b"".join(outline.replace(b'""', b"").split(b'"')[::2])
-    depths = np.frombuffer(outline.translate(_DEPTH_STEPS), np.int8).cumsum(dtype=np.int8)
+    depths = np.frombuffer(outline.translate(DEPTH_STEPS), np.int8).cumsum(dtype=np.int8)
     at_ends = depths[np.frombuffer(outline, np.uint8) == ord("\n")]
-    return len(at_ends) == lines and not at_ends.any() and depths.min() >= 0  # too deep a value wraps below 0
+    # The depth of too deep a value wraps below 0.
+    return len(at_ends) == lines and not at_ends.any() and depths.min() >= 0
 
 
 def _count_breaks(block: bytes) -> int:

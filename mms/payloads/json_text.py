@@ -16,10 +16,10 @@ from mms.payloads.shapes import fits, shape_of
 from mms.payloads.text import BLOCK_SIZE, to_text
 
 _MAX_DEPTH = 100
-_QUICK_FROM_LENGTH = 256  # below this, setting up NumPy costs more than it saves
+_QUICK_FROM_LENGTH = 256  # Below this, setting up NumPy costs more than it saves.
 _REQUEST_START = re.compile(rb'\s*\{\s*"(?:instances|inputs|examples|signature_name)"')
 _INSTANCE_LIST = re.compile(r'\{\s*"instances"\s*:\s*\[(.*)\]\s*\}', re.DOTALL)
-_SPACE = re.compile(r"[ \t\r\n\ufeff]*")  # joined files keep their byte order marks
+_SPACE = re.compile(r"[ \t\r\n\ufeff]*")  # Files that were joined have U+FEFF between their values.
 _NOT_SPACE = re.compile(r"\S")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
@@ -31,8 +31,8 @@ class _Value(NamedTuple):
     text: str
     offset: int
     shape: tuple[int, ...]
-    is_request: bool  # an object with one of TF Serving's keys
-    is_named_rows: bool  # a list of objects, each an instance
+    is_request: bool  # It is an object with one of TF Serving's keys.
+    is_named_rows: bool  # It is a list of objects, each of which is an instance.
 
 
 def decode(body: bytes, media: MediaType, target: Target) -> Call:
@@ -42,10 +42,8 @@ def decode(body: bytes, media: MediaType, target: Target) -> Call:
     text = to_text(body, media)
     if len(text) >= _QUICK_FROM_LENGTH and (call := _read_quickly(text, target)):
         return call
-    if (
-        max(accumulate(map(_STEPS.__getitem__, _brackets(text.encode(errors="replace")))), default=0)
-        > _MAX_DEPTH
-    ):
+    depths = accumulate(map(_STEPS.__getitem__, _brackets(text.encode())))
+    if max(depths, default=0) > _MAX_DEPTH:
         raise BadRequest(f"JSON Parse error: Values are nested more than {_MAX_DEPTH} deep.")
     values = _split(text)
     head = list(islice(values, 2))
@@ -56,15 +54,14 @@ def decode(body: bytes, media: MediaType, target: Target) -> Call:
     else:
         blocks = [_lone_instances(value, target) for value in head]
     if not tensor_signature(target):
-        key = "instances" if target.verb == "predict" else "examples"
-        return Document(f'{{"{key}":[{",".join(blocks)}]}}'.encode())
+        return Document(f'{{"{target.list_key}":[{",".join(blocks)}]}}'.encode())
     from mms.tensors.json_parsing import parse
 
     return from_blocks((parse(b'{"":[%b]}' % each.encode())[""] for each in blocks), target)
 
 
 def is_one_request(body: bytes) -> bool:
-    """Decided without parsing. It matters because TF Serving ignores whatever follows the first value."""
+    """This does not parse. It matters because TF Serving ignores whatever follows the first value."""
     if not _REQUEST_START.match(body):
         return False
     end = body.rfind(b"}")
@@ -75,7 +72,7 @@ def is_one_request(body: bytes) -> bool:
         return True
     if body[first + 1] in b"\r\n":
         start = body[: body.find(b"{", first) + 1]
-        if _brackets(start).translate(None, b"[]") == b"{}{":  # the first line settles it
+        if _brackets(start).translate(None, b"[]") == b"{}{":  # The first line settles it.
             return False
     braces = _brackets(body).translate(None, b"[]")
     return 0 not in accumulate(map(_STEPS.__getitem__, braces[:-1]))
@@ -125,7 +122,7 @@ def _split(text: str) -> Iterator[_Value]:
             commas += 1
             position = _skip_space(text, position + 1)
         elif position == end < len(text) and text[end - 1] not in ']}"':
-            raise _syntax_error(text, end, "Invalid number or constant")  # 007 is not three values
+            raise _syntax_error(text, end, "Invalid number or constant")  # The text 007 is not three values.
 
 
 def _has_names(value: Any) -> bool:
@@ -153,7 +150,7 @@ def _joined_instances(first: _Value, values: Iterator[_Value], text: str) -> Ite
         if not first.is_request and not value.is_request:
             yield value.text
         elif not first.is_request or (listed := _listed_instances(value)) is None:
-            deque(values, maxlen=0)  # a later syntax error is reported first
+            deque(values, maxlen=0)  # A later syntax error is reported first.
             offset = (value if first.is_request else first).offset
             raise _syntax_error(
                 text, offset, 'Several requests are joined only if each is {"instances": [...]}'

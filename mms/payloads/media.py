@@ -18,14 +18,14 @@ URL_ENCODED = "application/x-www-form-urlencoded"
 
 _REPLY_TYPES = {JSON, JSON_LINES, CSV, NPY, NPZ}
 _WILDCARDS = {"*/*": JSON, "application/*": JSON, "text/*": CSV}
-# Not the email package's parser, which takes quadratic time and crashes on extensions that HTTP lacks.
+# The email package's parser takes quadratic time, and crashes on extensions that HTTP lacks.
 _PARAMETER = re.compile(r';\s*([^\s;=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*+)"|([^;]*))')
 _ESCAPE = re.compile(r"\\(.)")
 
 
 @dataclass(frozen=True, slots=True)
 class MediaType:
-    name: str  # in lower case
+    name: str  # This is in lower case.
     parameters: Mapping[str, str]
 
 

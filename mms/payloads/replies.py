@@ -43,7 +43,7 @@ def encode(batch: Batch, media_type: str) -> Response:
 
 
 def convert(reply: bytes, media_type: str) -> Response:
-    """For a reply that exists only as TF Serving's JSON: that of classify, of regress or of a child."""
+    """Convert a reply that exists only as TF Serving's JSON: that of classify, of regress or of a child."""
     if media_type not in _NOT_JSON:
         return Response(reply.replace(b"\n", b""), media_type)  # Batch transform joins its output by line.
     number = str if media_type == CSV else None

@@ -2,8 +2,6 @@
 
 import functools
 import importlib
-from collections.abc import Callable
-from typing import TypeAlias
 
 from mms.core.errors import UnsupportedMediaType
 from mms.ipc.messages import JSON
@@ -32,7 +30,7 @@ FORMATS = {
     "video/*": "raw",
 }
 
-_Decoder: TypeAlias = Callable[[bytes, media.MediaType, Target], Call]
+_import = functools.cache(importlib.import_module)
 
 
 def decode(body: bytes, content_type: str, target: Target) -> Call:
@@ -40,7 +38,8 @@ def decode(body: bytes, content_type: str, target: Target) -> Call:
     module = FORMATS.get(media_type.name) or FORMATS.get(media_type.name.partition("/")[0] + "/*")
     if module is None:
         raise UnsupportedMediaType(f"Unsupported Media Type: {content_type}")
-    return _decoder(module)(body, media_type, target)
+    call: Call = _import(f"mms.payloads.{module}").decode(body, media_type, target)
+    return call
 
 
 def preload() -> None:
@@ -49,9 +48,3 @@ def preload() -> None:
         importlib.import_module(f"mms.payloads.{module}")
     for module in ("json_predict", "json_encoding"):
         importlib.import_module(f"mms.tensors.{module}")
-
-
-@functools.cache
-def _decoder(module: str) -> _Decoder:
-    decoder: _Decoder = importlib.import_module(f"mms.payloads.{module}").decode
-    return decoder

@@ -10,10 +10,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
+from mms.core.errors import BadRequest
 from mms.core.names import NAME
 
 T = TypeVar("T")
 Parser: TypeAlias = Callable[[object], T]
+
+
+def checked(parse: Parser[T], value: object, subject: str) -> T:
+    """The parsed value. Raises BadRequest, which starts with `subject`."""
+    try:
+        return parse(value)
+    except ValueError as expected:
+        raise BadRequest(f"{subject} must be {expected}, not {value!r:.80}") from None
 
 
 def text(value: object) -> str:

@@ -113,7 +113,7 @@ class Control:
         if not (name := name or detected.name or (None if template else _stem(url))):
             raise BadRequest("The workflow has no name.")
         registration = dataclasses.replace(draft, name=check_name(name), version=version or detected.version)
-        await self._registry.members.check(name, detected.options.definition.outsiders)
+        await self._registry.members.check(name, detected.options.definition.external_models)
         if synchronous:
             await self._registry.load(registration)
         else:

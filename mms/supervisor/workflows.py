@@ -69,7 +69,7 @@ class Members:
         """Load all of a workflow's members at once. Whatever the outcome, the owner must `release` them."""
         owner.annotate(is_workflow=True)
         options: WorkflowOptions = plan.options
-        outsiders = options.definition.outsiders
+        outsiders = options.definition.external_models
         await self.check(plan.name, outsiders)
         self._outsiders[owner] = outsiders
         version = owner.registration.version or plan.version

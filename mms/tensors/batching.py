@@ -14,29 +14,33 @@ from mms.core.signature import Tensor, Tensors
 _MAX_REMEMBERED_LAYOUTS = 1024
 
 
+def _ignore_rows(_rows: int) -> None:
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class BatchPolicy:
-    max_size: int  # in rows
-    delay_s: float  # the longest that a batch waits for company
-    threads: int = 1  # batches that run at once
-    max_queued_batches: int = 1024  # the queue holds the rows of this many full batches
-    allowed_sizes: tuple[int, ...] = ()  # a batch is filled up to the next of these
-    pad_variable_length: bool = False  # the model sees the zeros, so this can change its results
-    on_run: Callable[[int], object] = int  # told the rows of each run
+    max_size: int  # This counts rows.
+    delay_s: float  # A batch waits at most this long for more requests.
+    threads: int = 1  # This many batches run at once.
+    max_queued_batches: int = 1024  # The queue holds the rows of this many full batches.
+    allowed_sizes: tuple[int, ...] = ()  # A batch is filled up to the next of these.
+    pad_variable_length: bool = False  # The model sees the zeros, so this can change its results.
+    on_run: Callable[[int], object] = _ignore_rows  # This is told the rows of each run.
 
 
 @dataclass(eq=False, slots=True)
 class _Request:
     inputs: Tensors
     rows: int
-    deadline: float  # infinite if there is none
+    deadline: float  # This is infinite if there is none.
     wake: threading.Condition
     outcome: Tensors | Exception | None = None
 
 
 @dataclass(eq=False, slots=True)
 class _Batch:
-    layout: Hashable | None  # what its members have in common; None for a request that runs apart
+    layout: Hashable | None  # Its members have this in common. None is for a request that runs alone.
     due: float
     members: list[_Request] = field(default_factory=list)
     rows: int = 0
@@ -44,7 +48,7 @@ class _Batch:
 
 
 class Batcher:
-    """Batches the calls to one signature. Thread-safe."""
+    """Batches the calls to one signature. It is thread-safe."""
 
     def __init__(self, policy: BatchPolicy, run: Callable[[Tensors, float | None], Tensors]) -> None:
         self._policy = policy
@@ -52,11 +56,11 @@ class Batcher:
         self._lock = threading.Lock()
         self._queue: list[_Batch] = []
         self._filling: dict[Hashable, _Batch] = {}
-        self._unsplittable: set[Hashable] = set()  # layouts whose outputs lost the batch dimension
+        self._unsplittable: set[Hashable] = set()  # The outputs of these layouts lost the batch dimension.
         self._queued_rows = 0
         self._running = 0
         self._in_flight = 0
-        self._expected = 0  # requests recently in flight at once: waiting for more would be in vain
+        self._expected = 0  # This many requests were recently in flight, so no batch waits for more.
         self._last_finish = -math.inf
 
     def submit(self, inputs: Tensors, deadline: float | None) -> Tensors:
@@ -76,7 +80,7 @@ class Batcher:
         return request.outcome
 
     def _measure(self, inputs: Tensors) -> tuple[Hashable | None, int]:
-        """The layout that batch mates must share, and the rows that the request takes in the queue."""
+        """The layout that a batch's members must share, and the rows that the request takes in the queue."""
         lengths = {len(tensor) if tensor.ndim else 0 for tensor in inputs.values()}
         rows = lengths.pop() if len(lengths) == 1 else 0
         if not 0 < rows <= self._policy.max_size:
@@ -113,7 +117,7 @@ class Batcher:
             batch = next((b for b in self._queue if now >= b.due or not self._may_grow(b)), None)
             if batch is None:
                 return
-            if self._may_grow(batch):  # the company that it waited for is gone
+            if self._may_grow(batch):  # The requests that it waited for did not come.
                 self._expected = self._in_flight
             self._dequeue(batch)
             self._running += 1
@@ -154,7 +158,7 @@ class Batcher:
         self._queued_rows -= request.rows
         self._in_flight -= 1
         if batch.members:
-            batch.members[0].wake.notify()  # it may have become the leader
+            batch.members[0].wake.notify()  # It may have become the leader.
         else:
             self._dequeue(batch)
 
@@ -193,7 +197,7 @@ class Batcher:
             }
             self._policy.on_run(rows)
             outputs = self._run(merged, _optional(max(member.deadline for member in members)))
-        except Exception:  # running alone shows whose fault it is
+        except Exception:  # Running each alone shows which request is at fault.
             return {}
         if not self._check_splittable(outputs, size, layout):
             return {}

@@ -25,7 +25,7 @@ _INTEGER_RANGES = {
 }
 _JSON_TYPES = {int: "Number", float: "Number", str: "String", bool: "Boolean", list: "Array", dict: "Object"}
 _NUMBERS = {int, float}
-_MAX_RANK = 32  # NumPy 1's limit
+_MAX_RANK = 32  # This is NumPy 1's limit.
 
 
 def to_tensor(value: Any, dtype: str) -> Tensor:
@@ -55,7 +55,7 @@ def stack_rows(rows: Any, name: str, dtype: str, first_row: int) -> Tensor:
     try:
         return to_tensor(rows, dtype)
     except StatusError:
-        pass  # row by row is slower, but it finds the row at fault, and takes rows that are arrays
+        pass  # Going row by row is slower, but it finds the row at fault, and takes rows that are arrays.
     tensors: list[Tensor] = []
     for index, row in enumerate(rows, first_row):
         try:

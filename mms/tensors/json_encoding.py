@@ -19,7 +19,7 @@ _NON_FINITE = {b"nan": b"NaN", b"inf": b"Infinity", b"-inf": b"-Infinity"}
 def encode_predictions(outputs: Tensors, rows: bool, exact: bool) -> bytes:
     """The reply to a request with `instances` (`rows`) or `inputs`.
 
-    With `exact`, floats have TF Serving's digits. Without, any that round-trip, which is far quicker.
+    With `exact`, floats have TF Serving's digits. Otherwise they only round-trip, which is far quicker.
     """
     if not outputs:
         raise InvalidArgument("Cannot convert empty tensor map to JSON")

@@ -19,7 +19,7 @@ from mms.core.errors import InvalidArgument
 MAX_DEPTH = 100
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},:"'))
-_DEPTH_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
+DEPTH_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
 _STRING_OR_ODD_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|Inf(?!inity)|(?<![\w.-])-NaN', re.DOTALL)
 _STANDARD_SPELLING = {"Inf": "Infinity", "-NaN": "NaN"}
 _MAX_WALKED_VALUES = 1024
@@ -63,7 +63,7 @@ def parse_packed(body: bytes) -> dict[str, Any] | None:
         return None
     try:
         document, outline = _Packer(len(body)).pack(simdjson.Parser().parse(body), depth=1)
-    except (ValueError, TypeError, RuntimeError):  # simdjson's refusals, and the packer's
+    except (ValueError, TypeError, RuntimeError):  # simdjson and the packer refuse with these.
         return None
     # simdjson flattens lists, so only the brackets and commas can tell that they were rectangular.
     return document if outline == _outline(body) else None
@@ -135,10 +135,10 @@ def _outline(body: bytes) -> bytes:
 def _check_depth(body: bytes) -> None:
     if len(body) <= MAX_DEPTH or body.count(b"[") + body.count(b"{") <= MAX_DEPTH:
         return
-    steps = np.frombuffer(_outline(body).translate(_DEPTH_STEPS, b",:"), np.int8)
-    depths = steps.cumsum(dtype=np.int8)  # it can wrap only after passing the limit
+    steps = np.frombuffer(_outline(body).translate(DEPTH_STEPS, b",:"), np.int8)
+    depths = steps.cumsum(dtype=np.int8)  # It can wrap only after passing the limit.
     too_deep = depths > MAX_DEPTH
-    if too_deep.any() and depths[: too_deep.argmax()].all():  # depth 0 ends the first value
+    if too_deep.any() and depths[: too_deep.argmax()].all():  # Depth 0 ends the first value.
         raise _syntax_error(f"Values are nested more than {MAX_DEPTH} deep.")
 
 

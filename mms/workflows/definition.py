@@ -15,7 +15,7 @@ from mms.settings import parsers
 
 IN, OUT = "in", "out"
 
-_MAX_STEPS = 1000  # YAML's anchors can make a short text stand for a huge one
+_MAX_STEPS = 1000  # YAML's anchors can make a short text stand for a huge one.
 _ENSEMBLE_FIELDS: dict[str, parsers.Parser[Any]] = {
     "method": parsers.choice("mean", "majority", "weighted_vote"),
     "latency_ms": parsers.number(0.001, 1e9),
@@ -35,10 +35,10 @@ class Kind(enum.Enum):
 
 @dataclass(frozen=True)
 class Step:
-    name: str  # a nested call has the name of the step that holds it
+    name: str  # A nested call has the name of the step that holds it.
     kind: Kind
     callee: str
-    arguments: tuple[str, ...]  # keys of other steps, or IN
+    arguments: tuple[str, ...]  # Each is the key of another step, or IN.
 
     def __str__(self) -> str:
         return f"step {self.name} ({self.callee})"
@@ -66,37 +66,34 @@ class Definition:
     version: str | None
     models: dict[str, Member]
     functions: dict[str, str]
-    steps: dict[str, Step]  # those that `out` needs; none in an ensemble
+    steps: dict[str, Step]  # These are the steps that `out` needs. An ensemble has none.
     ensemble: Ensemble | None
-    outsiders: frozenset[str]  # callees that it does not define, so they must be models of the server
+    external_models: frozenset[str]  # It calls these and does not define them, so the server must.
 
 
 def parse(text: str) -> Definition:
     """Raises BadRequest with what is wrong."""
     try:
         return _definition(_load(text))
-    except RecursionError:
-        raise _invalid("it is nested too deeply") from None
-
-
-def _invalid(cause: str) -> BadRequest:
-    return BadRequest(f"The workflow is not valid: {cause}")
+    except (BadRequest, RecursionError) as error:
+        cause = error if isinstance(error, BadRequest) else "it is nested too deeply"
+        raise BadRequest(f"The workflow is not valid: {cause}") from None
 
 
 def _load(text: str) -> object:
     try:
-        return json.loads(text)  # first, because YAML refuses tabs
+        return json.loads(text)  # This comes first, because YAML refuses tabs.
     except ValueError:
         try:
             return yaml.safe_load(text)
         except (ValueError, yaml.YAMLError) as error:
-            raise _invalid(f"it is neither JSON nor YAML: {error}") from None
+            raise BadRequest(f"it is neither JSON nor YAML: {error}") from None
 
 
 def _definition(content: object) -> Definition:
     top = _table(content, "the definition")
     if ("workflow" in top) == ("ensemble" in top):
-        raise _invalid("it must have either `workflow` or `ensemble`")
+        raise BadRequest("it must have either `workflow` or `ensemble`")
     models = {_name(key): _member(key, each) for key, each in _table(top.get("models"), "models").items()}
     functions = {key: _function(key, each) for key, each in _table(top.get("functions"), "functions").items()}
     ensemble, steps = None, {}
@@ -114,7 +111,7 @@ def _definition(content: object) -> Definition:
         functions=functions,
         steps=steps and _needed(steps),
         ensemble=ensemble,
-        outsiders=frozenset(ensemble.members if ensemble else called).difference(models),
+        external_models=frozenset(ensemble.members if ensemble else called).difference(models),
     )
 
 
@@ -122,22 +119,19 @@ def _table(value: object, what: str) -> dict[str, Any]:
     if value is None:
         return {}
     if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
-        raise _invalid(f"{what} must be an object with text keys")
+        raise BadRequest(f"{what} must be an object with text keys")
     return value
 
 
 def _checked(what: str, parser: parsers.Parser[Any], value: object) -> Any:
     if isinstance(value, list | dict):
-        raise _invalid(f"{what} must be a single value")
-    try:
-        return parser(value)
-    except ValueError as expected:
-        raise _invalid(f"{what} must be {expected}, not {value!r:.80}") from None
+        raise BadRequest(f"{what} must be a single value")
+    return parsers.checked(parser, value, what)
 
 
 def _name(value: object) -> str:
     if not NAME.fullmatch(name := _checked("a name", parsers.text, value)):
-        raise _invalid(f"the name {name!r:.80} must match {NAME.pattern}")
+        raise BadRequest(f"the name {name!r:.80} must match {NAME.pattern}")
     return str(name)
 
 
@@ -145,7 +139,7 @@ def _member(alias: str, value: object) -> Member:
     settings = {"url": value} if isinstance(value, str) else dict(_table(value, f"model {alias}"))
     url = settings.pop("url", None) or settings.pop("modelUrl", None)
     if any(isinstance(each, list | dict) for each in settings.values()):
-        raise _invalid(f"each setting of model {alias} must be a single value")
+        raise BadRequest(f"each setting of model {alias} must be a single value")
     return Member(_checked(f"the url of model {alias}", parsers.text, url), settings)
 
 
@@ -153,7 +147,7 @@ def _function(alias: str, value: object) -> str:
     reference = str(_checked(f"function {alias}", parsers.text, value))
     module, _, attribute = reference.rpartition(":")
     if not module or not attribute.isidentifier():
-        raise _invalid(f"function {alias} must be MODULE:FUNCTION or FILE.py:FUNCTION, not {value!r:.80}")
+        raise BadRequest(f"function {alias} must be MODULE:FUNCTION or FILE.py:FUNCTION, not {value!r:.80}")
     return reference
 
 
@@ -161,10 +155,10 @@ def _ensemble(table: dict[str, Any], aliases: tuple[str, ...]) -> Ensemble:
     options = dict(table)
     members = options.pop("members", list(aliases))
     if not isinstance(members, list) or not members:
-        raise _invalid("an ensemble needs `models`, or a list of `members`")
+        raise BadRequest("an ensemble needs `models`, or a list of `members`")
     if unknown := options.keys() - _ENSEMBLE_FIELDS.keys():
         known = ", ".join(["members", *_ENSEMBLE_FIELDS])
-        raise _invalid(f"an ensemble has no field {min(unknown)!r:.80}; it has {known}")
+        raise BadRequest(f"an ensemble has no field {min(unknown)!r:.80}; it has {known}")
     checked = {key: _checked(key, _ENSEMBLE_FIELDS[key], each) for key, each in options.items()}
     return Ensemble(tuple(dict.fromkeys(map(_name, members))), **checked)
 
@@ -176,9 +170,9 @@ class _Compiler:
         self, table: dict[str, Any], models: Mapping[str, object], functions: Mapping[str, object]
     ) -> None:
         if OUT not in table:
-            raise _invalid("it has no step named `out`")
+            raise BadRequest("it has no step named `out`")
         if IN in table:
-            raise _invalid("`in` is the request, and cannot name a step")
+            raise BadRequest("`in` is the request, and cannot name a step")
         self.steps: dict[str, Step] = {}
         self._table = table
         self._kinds = (
@@ -197,31 +191,31 @@ class _Compiler:
                 return Step(name, Kind.LIST, callee, tuple(keys))
             case [callee, *arguments]:
                 return self._call(name, callee, tuple(self._argument(name, each) for each in arguments))
-        raise _invalid(f"step {name} must be a list: [callee, argument, ...]")
+        raise BadRequest(f"step {name} must be a list: [callee, argument, ...]")
 
     def _call(self, name: str, callee: object, arguments: tuple[str, ...]) -> Step:
         if not isinstance(callee, str):
-            raise _invalid(f"step {name} must start with the name of a model or function")
+            raise BadRequest(f"step {name} must start with the name of a model or function")
         step = Step(name, self._kinds.get(callee, Kind.MODEL), callee, arguments)
         if step.kind is Kind.LIST:
-            raise _invalid(f"{step} takes a list of callees and one input")
+            raise BadRequest(f"{step} takes a list of callees and one input")
         if callee not in self._kinds and not NAME.fullmatch(callee):
-            raise _invalid(f"step {name} calls {callee!r:.80}, which is unknown")
+            raise BadRequest(f"step {name} calls {callee!r:.80}, which is unknown")
         if step.kind is not Kind.FUNCTION and len(arguments) != 1:
             hint = "" if callee in self._kinds else f", as {callee} is not among its functions"
-            raise _invalid(f"{step} takes one argument, not {len(arguments)}{hint}")
+            raise BadRequest(f"{step} takes one argument, not {len(arguments)}{hint}")
         return step
 
     def _argument(self, name: str, argument: object) -> str:
         if not isinstance(argument, str):
             return self._nest(self._step(name, argument))
         if argument != IN and argument not in self._table:
-            raise _invalid(f"step {name} uses {argument!r:.80}, which is neither a step nor `in`")
+            raise BadRequest(f"step {name} uses {argument!r:.80}, which is neither a step nor `in`")
         return argument
 
     def _nest(self, step: Step) -> str:
         if len(self.steps) >= _MAX_STEPS:
-            raise _invalid(f"it has more than {_MAX_STEPS} steps")
+            raise BadRequest(f"it has more than {_MAX_STEPS} steps")
         key = f"{step.name}#{len(self.steps)}"
         while key in self._table or key in self.steps:
             key += "#"
@@ -234,7 +228,7 @@ def _needed(steps: dict[str, Step]) -> dict[str, Step]:
         order = list(graphlib.TopologicalSorter({key: steps[key].arguments for key in steps}).static_order())
     except graphlib.CycleError as error:
         names = list(dict.fromkeys(steps[key].name for key in error.args[1]))
-        raise _invalid(f"its steps form a cycle: {' -> '.join([*names, names[0]])}") from None
+        raise BadRequest(f"its steps form a cycle: {' -> '.join([*names, names[0]])}") from None
     needed = {OUT}
     for key in reversed(order):
         if key in needed and key != IN:

@@ -9,6 +9,6 @@ from tests.support.packing import write_files
 def test_a_tree_too_large_to_check_is_refused(tmp_path):
     write_files(tmp_path, {"a/1": "", "a/2": "", "b/3": ""})
     roots = Roots(Settings(), [])
-    roots.require_contents(tmp_path, most=5)
+    roots.require_contents(tmp_path, max_entries=5)
     with pytest.raises(TooLarge, match="more than 4 files"):
-        roots.require_contents(tmp_path, most=4)
+        roots.require_contents(tmp_path, max_entries=4)

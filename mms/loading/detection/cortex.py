@@ -4,12 +4,12 @@ import dataclasses
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
 
 from mms import sources
-from mms.catalog import CORTEX, TENSORFLOW
+from mms.catalog import CORTEX, TENSORFLOW, RuntimeSpec
 from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden
 from mms.core.names import NAME
@@ -19,13 +19,12 @@ from mms.loading.detected import Candidate, DetectedModel
 from mms.loading.detection.cortex_options import CortexOptions, Models
 from mms.loading.detection.cortex_proto import compile_proto
 from mms.loading.tree import list_folder
-from mms.settings.parsers import Parser, choice, integer, text
+from mms.settings.parsers import Parser, checked, choice, integer, text
 
 T = TypeVar("T")
 
 _MANIFESTS = ("cortex.yaml", "cortex.yml")
 _SCRIPT = "predictor.py"
-_CLASSES = {"python": "PythonPredictor", "tensorflow": "TensorFlowPredictor", "onnx": "ONNXPredictor"}
 _FIELDS = (
     *("type", "path", "config", "env", "python_path", "log_level", "protobuf_path"),
     *("processes_per_replica", "threads_per_process", "server_side_batching"),
@@ -36,6 +35,21 @@ _IGNORED_FILES = ("conda-packages.txt", "dependencies.sh", ".env")
 _SOURCES = ("path", "paths", "dir")
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1000, "m": 60_000}
 _DURATION_PART = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m)"
+
+
+class _PredictorType(NamedTuple):
+    class_name: str
+    needs_models: bool = True
+    runtime: RuntimeSpec | None = (
+        None  # This holds the models and batches their calls, in the client's place.
+    )
+
+
+_TYPES = {
+    "python": _PredictorType("PythonPredictor", needs_models=False),
+    "tensorflow": _PredictorType("TensorFlowPredictor", runtime=TENSORFLOW),
+    "onnx": _PredictorType("ONNXPredictor"),
+}
 
 
 class _Section:
@@ -60,10 +74,7 @@ class _Section:
     def require(self, key: str, parse: Parser[T]) -> T:
         if key not in self.values:
             raise self.error(key, "is required")
-        try:
-            return parse(self.values[key])
-        except ValueError as expected:
-            raise self.error(key, f"must be {expected}, not {self.values[key]!r:.80}") from None
+        return checked(parse, self.values[key], f"{self._file}: {self._prefix}{key}")
 
     def get(self, key: str, parse: Parser[T]) -> T | None:
         return self.require(key, parse) if key in self.values else None
@@ -124,13 +135,13 @@ def _choose_api(manifest: Path, candidate: Candidate) -> _Section:
 
 
 def _implied_api(script: Path) -> _Section | None:
-    """Found by pattern, so that a script with a syntax error gets its traceback and not a 404."""
+    """It is found by pattern, so that a script with a syntax error gets its traceback and not a 404."""
     source = script.read_text(errors="replace") if script.is_file() else ""
     classes = re.findall(r"^class\s+(\w+)", source, re.MULTILINE)
-    for kind, name in _CLASSES.items():
-        if name in classes:
-            models = {} if kind == "python" else {"models": {"path": "."}}
-            return _Section({"predictor": {"type": kind, "path": _SCRIPT, **models}}, _SCRIPT)
+    for name, kind in _TYPES.items():
+        if kind.class_name in classes:
+            models = {"models": {"path": "."}} if kind.needs_models else {}
+            return _Section({"predictor": {"type": name, "path": _SCRIPT, **models}}, _SCRIPT)
     if "Handler" in classes and "def handle_post" in source:
         return _Section({"handler": {"type": "python", "path": _SCRIPT}}, _SCRIPT)
     return None
@@ -139,10 +150,10 @@ def _implied_api(script: Path) -> _Section | None:
 def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
     root = candidate.root
     api.get("kind", choice("realtimeapi", "batchapi"))
-    is_handler = "handler" in api.values  # as Cortex 0.34 calls it
+    is_handler = "handler" in api.values  # Cortex 0.34 has this name for the predictor.
     predictor = api.section("handler" if is_handler else "predictor")
     predictor.allow(_FIELDS + _IGNORED_FIELDS)
-    kind = predictor.require("type", choice(*_CLASSES))
+    kind = _TYPES[type_name := predictor.require("type", choice(*_TYPES))]
     name = (api.get("name", _name) if candidate.single_model else None) or candidate.name
     batching = _batching(predictor)
     proto = predictor.path("protobuf_path", root) if "protobuf_path" in predictor.values else None
@@ -150,7 +161,7 @@ def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
         raise predictor.error("server_side_batching", "cannot be used with protobuf_path")
     processes = predictor.get("processes_per_replica", integer(1, 256))
     threads = predictor.get("threads_per_process", integer(1, 1024)) or 1
-    batches_requests = bool(batching) and kind != "tensorflow"
+    batches_requests = bool(batching) and not kind.runtime
     imports = [predictor.path("python_path", root)] if "python_path" in predictor.values else []
     ignored = [each for each in _IGNORED_FIELDS if each in predictor.values]
     ignored += [each for each in _IGNORED_FILES if (root / each).is_file()]
@@ -162,8 +173,8 @@ def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
         convention=CORTEX,
         entry=predictor.path("path", root),
         options=CortexOptions(
-            kind,
-            "Handler" if is_handler else _CLASSES[kind],
+            type_name,
+            "Handler" if is_handler else kind.class_name,
             predictor.get("config", _mapping) or {},
             predictor.get("log_level", choice("debug", "info", "warning", "error")) or "info",
             models,
@@ -179,13 +190,13 @@ def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
         notes=(f"ignoring Cortex's {', '.join(ignored)}",) if ignored else (),
     )
     # TensorFlow's client loads for itself what has to be fetched, or may be evicted.
-    if kind != "tensorflow" or not models or models.cache_size or any(map(sources.is_remote, locations)):
+    if not kind.runtime or not models or models.cache_size or any(map(sources.is_remote, locations)):
         return detected
     folders = {own: Path(path) for own, path in models.paths.items()}
     if models.dir:
         folders = {own: Path(models.dir, own) for own in list_folder(Path(models.dir)).folders}
-    servables = {own: _saved_versions(own, folder) for own, folder in folders.items()}
-    return dataclasses.replace(detected, runtime=TENSORFLOW, servables=servables)
+    servables = {own: layout.saved_versions(folder, own) for own, folder in folders.items()}
+    return dataclasses.replace(detected, runtime=kind.runtime, servables=servables)
 
 
 def _batching(predictor: _Section) -> dict[str, Any]:
@@ -206,10 +217,10 @@ def _environment(env: _Section) -> dict[str, str]:
     return {key: env.require(key, _variable) for key in env.values}
 
 
-def _models(predictor: _Section, kind: str, name: str, candidate: Candidate) -> Models | None:
+def _models(predictor: _Section, kind: _PredictorType, name: str, candidate: Candidate) -> Models | None:
     """A lone `path` takes `name`, and is the default."""
     key = "multi_model_reloading" if "multi_model_reloading" in predictor.values else "models"
-    if kind == "python" and key not in predictor.values:
+    if not kind.needs_models and key not in predictor.values:
         return None
     models = predictor.section(key)
     models.allow((*_SOURCES, "signature_key", "cache_size", "disk_cache_size"))
@@ -246,12 +257,6 @@ def _models(predictor: _Section, kind: str, name: str, candidate: Candidate) -> 
     )
 
 
-def _saved_versions(name: str, folder: Path) -> dict[int, str]:
-    if not (servables := layout.survey(folder, name, single_model=False).servables):
-        raise layout.nothing_found(folder, name, str(folder))
-    return servables[name]
-
-
 def _name(value: object) -> str:
     if not isinstance(value, str) or not NAME.fullmatch(value):
         raise ValueError("a name that is safe in a URL")
@@ -277,7 +282,7 @@ def _variable(value: object) -> str:
 
 
 def _milliseconds(value: object) -> float:
-    """Go's durations, as in `1m30s`."""
+    """The length of a duration in Go's syntax, such as `1m30s`."""
     if re.fullmatch(f"(?:{_DURATION_PART})+", str(value)):
         parts = re.findall(_DURATION_PART, str(value))
         if (total := sum(float(amount) * _MILLISECONDS[unit] for amount, unit in parts)) <= 600_000:

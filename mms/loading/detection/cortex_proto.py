@@ -10,7 +10,7 @@ from mms.loading.detection.cortex_options import Proto
 from mms.system import processes
 
 _IMPORT = re.compile(r'\bimport\s+(?:public\s+|weak\s+)?["\']([^"\']+)["\']')
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 
 
 def compile_proto(file: Path) -> Proto:
@@ -27,11 +27,11 @@ def compile_proto(file: Path) -> Proto:
         )
         try:
             done = subprocess.run(
-                command, cwd=file.parent, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_S
+                command, cwd=file.parent, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_S
             )
         except subprocess.TimeoutExpired:
-            raise BadRequest(f"protoc did not compile {file.name} within {_PATIENCE_S} s") from None
-        # Not the exit code, which the supervisor's reaper may have taken.
+            raise BadRequest(f"protoc did not compile {file.name} within {_TIMEOUT_S} s") from None
+        # The exit code is no guide, because the supervisor's reaper may have taken it.
         if not descriptors.exists():
             raise BadRequest(f"protoc cannot compile {file.name}: {done.stderr.decode(errors='replace')}")
         sources = {str(each.relative_to(folder)): each.read_bytes() for each in Path(folder).rglob("*.py")}

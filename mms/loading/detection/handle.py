@@ -36,7 +36,7 @@ def detect(candidate: Candidate) -> DetectedModel | None:
 
 
 def detect_last(candidate: Candidate) -> DetectedModel | None:
-    """What no other kind wants: the handler is the one that is set, else the only one in the folder."""
+    """The handler that is set, or else the only one in a folder that nothing else has claimed."""
     handler = candidate.settings.handler or _only_handler(candidate.root)
     return _detected(candidate.root, handler) if handler else None
 
@@ -68,7 +68,7 @@ def _only_handler(root: Path) -> str | None:
     found = (
         [each for each in handlers if each in _CUSTOMARY]
         or handlers
-        or [each for each in scripts if each in _CUSTOMARY]  # importing it will show what is wrong
+        or [each for each in scripts if each in _CUSTOMARY]  # Importing it will show what is wrong.
     )
     if len(found) > 1:
         raise BadRequest(f"found handlers in {', '.join(found)}; choose one with the setting `handler`")

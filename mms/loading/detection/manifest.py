@@ -7,7 +7,7 @@ import os
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from mms.core.errors import BadRequest
 from mms.core.names import NAME
@@ -31,7 +31,7 @@ class Manifest:
 
 
 def read(folder: Path) -> Manifest | None:
-    """None if the folder has none. Raises BadRequest, naming the field that is wrong."""
+    """The folder's manifest, if it has one. Raises BadRequest, naming the field that is wrong."""
     if not os.path.isfile(folder / FILE):
         if _is_legacy(folder / "MANIFEST.json"):
             raise BadRequest(
@@ -40,8 +40,7 @@ def read(folder: Path) -> Manifest | None:
             )
         return None
     try:
-        with (folder / FILE).open("rb") as file:
-            content = _parse(file)
+        content = _parse(_read_file(folder / FILE))
     except (OSError, ValueError, RecursionError) as error:
         raise BadRequest(f"{FILE} cannot be read: {error}") from None
     if content.get("runtime") not in _RUNTIMES:
@@ -61,25 +60,27 @@ def read(folder: Path) -> Manifest | None:
 
 
 def declared_name(path: Path) -> str | None:
-    """The valid `modelName` of a folder or a `.mar`, if it has one. Unpacks nothing and never raises."""
+    """The valid `modelName` of a folder or a `.mar`, if any. It unpacks nothing and never raises."""
     try:
-        with contextlib.ExitStack() as stack:
-            name = _parse(_open(path, stack))["model"]["modelName"]
-    except Exception:  # a broken zip can raise whatever its decompressor does
+        name = _parse(_read_packed(path) if path.is_file() else _read_file(path / FILE))["model"]["modelName"]
+    except Exception:  # A broken zip can raise whatever its decompressor does.
         return None
     return name if isinstance(name, str) and NAME.fullmatch(name) else None
 
 
-def _open(path: Path, stack: contextlib.ExitStack) -> IO[bytes]:
-    if (path / FILE).is_file():
-        return stack.enter_context((path / FILE).open("rb"))
-    if not path.is_file():  # opening a pipe would block
+def _read_file(path: Path) -> bytes:
+    if not path.is_file():  # Opening a pipe would block.
         raise FileNotFoundError(path)
-    archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(_SmallReads(path))))
-    # The other methods inflate a whole block at once, however large it turns out.
-    if archive.getinfo(FILE).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise ValueError("the manifest is neither stored nor deflated")
-    return stack.enter_context(archive.open(FILE))
+    with path.open("rb") as file:
+        return file.read(_MAX_BYTES + 1)
+
+
+def _read_packed(path: Path) -> bytes:
+    with _SmallReads(path) as file, zipfile.ZipFile(file) as archive:
+        # The other methods inflate a whole block at once, however large it turns out.
+        if archive.getinfo(FILE).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError("the manifest is neither stored nor deflated")
+        return archive.open(FILE).read(_MAX_BYTES + 1)
 
 
 class _SmallReads(io.FileIO):
@@ -89,8 +90,8 @@ class _SmallReads(io.FileIO):
         return super().read(size)
 
 
-def _parse(file: IO[bytes]) -> dict[str, Any]:
-    if len(data := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
+def _parse(data: bytes) -> dict[str, Any]:
+    if len(data) > _MAX_BYTES:
         raise ValueError(f"it is larger than {_MAX_BYTES} bytes")
     if not isinstance(content := json.loads(decode_text(data, FILE)), dict):
         raise ValueError("it is not a JSON object")
@@ -99,9 +100,8 @@ def _parse(file: IO[bytes]) -> dict[str, Any]:
 
 def _is_legacy(path: Path) -> bool:
     """A file that cannot be read as a manifest may be any model's own."""
-    if os.path.isfile(path):
-        with contextlib.suppress(OSError, ValueError, RecursionError, BadRequest), path.open("rb") as file:
-            return bool(_parse(file).keys() & {"Model", "Model-Archive-Version"})
+    with contextlib.suppress(OSError, ValueError, RecursionError, BadRequest):
+        return bool(_parse(_read_file(path)).keys() & {"Model", "Model-Archive-Version"})
     return False
 
 

@@ -13,7 +13,7 @@ from mms.loading.tree import walk
 
 def detect(candidate: Candidate, runtime: RuntimeSpec) -> DetectedModel | None:
     root, suffixes = candidate.root, runtime.suffixes
-    listings = walk(root).listings.items()
+    listings = walk(root)[0].items()
     files = [path / name for path, listing in listings for name in listing.files if name.endswith(suffixes)]
     if not files:
         return None

@@ -41,9 +41,7 @@ class TensorFlowClient(ModelClient):
         return {name: _flat_list(tensor) for name, tensor in outputs.items()}
 
     def _load(self, name: str, folder: Path) -> tuple[Signature, Servable]:
-        if not (servables := layout.survey(folder, name, single_model=False).servables):
-            raise layout.nothing_found(folder, name, str(folder))
-        number, path = max(servables[name].items())
+        number, path = max(layout.saved_versions(folder, name).items())
         servable = self._unclaimed.get((name, path)) or self._from_files(name, number, path)
         return servable.signatures[self._choose(name, servable.signatures)], servable
 
