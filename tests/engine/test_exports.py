@@ -14,6 +14,7 @@ from google.protobuf import text_format
 
 from mms.core.errors import Code
 from mms.core.signature import DEFAULT_SIGNATURE, TensorSpec
+from mms.protocols.tf_serving import tensor_proto
 from mms.protocols.tf_serving.protos import saved_model_pb2
 from mms.tensors.batching import BatchPolicy
 from mms.tensors.model_set import Servable
@@ -54,6 +55,18 @@ def test_text_format_export(models, tmp_path):
     saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
     file.with_suffix(".pbtxt").write_text(text_format.MessageToString(saved))
     file.unlink()
+    assert predict(load(tmp_path), floats(1)).tolist() == [4]
+
+
+def test_a_default_stands_in_for_a_missing_input(models, tmp_path):
+    with edited(models / "tf1", tmp_path) as meta_graph:
+        tensor_proto.fill(meta_graph.signature_def[DEFAULT_SIGNATURE].defaults["x"], floats(2)["x"])
+    assert predict(load(tmp_path), {}).tolist() == [7]
+
+
+def test_the_graph_outranks_the_type_that_a_signature_declares(models, tmp_path):
+    with edited(models / "tf1", tmp_path) as meta_graph:
+        meta_graph.signature_def[DEFAULT_SIGNATURE].inputs["x"].dtype = "DT_STRING"
     assert predict(load(tmp_path), floats(1)).tolist() == [4]
 
 

@@ -1,77 +1,79 @@
-"""The REST API of a real `mms engine`, on TF Serving's conformance models."""
+"""TF Serving's REST API on the tests' own models, so that its rules are checked in any clone."""
 
 import json
 
 import pytest
-import requests
 
-from tests.support.system import ROOT, wait_for
-
-CASES_FILE = ROOT.parent / "shared" / "tf-serving" / "cases.json"
-# Without the file, one placeholder lets the `conformance` fixture skip or fail.
-CASES = json.loads(CASES_FILE.read_text()) if CASES_FILE.exists() else [{"id": "missing"}]
+from mms.core.errors import Error
+from mms.core.tfs_routes import parse_route
+from mms.protocols.tf_serving import rest
+from tests.engine.embedded import model, new_engine
 
 
 @pytest.fixture(scope="module")
-def call(conformance, start_engine, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rest")
-    template = (conformance / "models" / "models.config.template").read_text()
-    (folder / "models").write_text(template.replace("${MODELS}", str(conformance / "models")))
-    (folder / "monitoring").write_text("prometheus_config { enable: true }")
-    engine = start_engine(
-        f"--model_config_file={folder / 'models'}",
-        f"--monitoring_config_file={folder / 'monitoring'}",
-        "--allow_version_labels_for_unavailable_models=true",
+def post(models):
+    engine = new_engine(
+        model(models / "half", "half", {"stable": 1}),
+        model(models / "versions", "versions", {"stable": 1}, all={}),
+        *(model(models / name, name) for name in ("two", "f3", "lookup")),
+        allow_version_labels_for_unavailable_models=True,
     )
-    with requests.Session() as session:
-        session.trust_env = False
 
-        def send(method, path, body=""):
-            url = f"http://127.0.0.1:{engine.rest_port}{path}"
-            return session.request(method, url, data=body.encode(), timeout=30)
+    def post(path, body):
+        try:
+            return 200, json.loads(rest.serve(engine, parse_route("POST", f"/v1/models/{path}"), body, None))
+        except Error as error:
+            return error.status, error.message
 
-        wait_for(lambda: send("GET", "/v1/models/half_plus_two_2_versions").text.count("AVAILABLE") == 2)
-        yield send
-    engine.stop()
+    return post
 
 
-def without(keys, value):
-    if isinstance(value, dict):
-        return {key: without(keys, item) for key, item in value.items() if key not in keys}
-    return [without(keys, item) for item in value] if isinstance(value, list) else value
-
-
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
-def test_conformance(call, case):
-    reply = call(case["method"], case["path"], case.get("body") or "")
-    assert reply.status_code == case["status"], reply.text
-    assert reply.headers["Content-Type"] == "application/json"
-    if case["expect"] is not None:
-        ignored = case.get("ignore_keys", ())
-        assert without(ignored, reply.json()) == without(ignored, case["expect"])
-    if "expect_text" in case:
-        assert "".join(reply.text.split()) == case["expect_text"]
-    if "error_contains" in case:
-        assert case["error_contains"] in reply.json()["error"]
-
-
-def regress(call, members, model="half_plus_two_cpu"):
-    return call("POST", f"/v1/models/{model}:regress", f'{{"signature_name": "regress_x_to_y", {members}}}')
-
-
-def test_context_is_shared_by_the_examples(call):
-    reply = regress(
-        call, '"context": {"x": 4.0}, "examples": [{}, {"other": [true, 1], "s": {"b64": "aGk="}}]'
-    )
-    assert reply.json() == {"results": [4.0, 4.0]}
+def examples(members, signature="regress"):
+    return f'{{"signature_name": "{signature}", {members}}}'.encode()
 
 
 @pytest.mark.parametrize(
-    ("selector", "status"), [("labels/stable", 200), ("labels/no", 400), ("versions/0", 404)]
+    ("path", "body", "expected"),
+    [
+        ("versions:predict", b'{"instances": [0]}', [2]),
+        ("versions/labels/stable:predict", b'{"instances": [0]}', [1]),
+        ("half:predict", b'{"inputs": []}', []),
+        ("half:predict", b'{"instances": [2]} {"instances": [4]}', [3]),
+        ("two:predict", b'{"instances": [{"b": 1, "a": 3}]}', [{"sum": 4, "diff": 2}]),
+        ("two:predict", b'{"inputs": {"a": [3], "b": [1], "c": "spare"}}', {"sum": [4], "diff": [2]}),
+        ("lookup:predict", b'{"instances": ["banana", {"b64": "YXBwbGU="}, "kiwi"]}', [1, 0, -1]),
+        ("half/labels/stable:regress", examples('"examples": [{"x": 2.0}, {"x": [4.0]}]'), [3, 4]),
+        ("half:classify", examples('"examples": [{"x": 2.0}]', "classify"), [[["half", 3]]]),
+    ],
 )
-def test_examples_follow_the_route(call, selector, status):
-    reply = regress(call, '"examples": [{"x": 2.0}]', f"half_plus_two_2_versions/{selector}")
-    assert reply.status_code == status, reply.text
+def test_a_request_gets_its_answer(post, path, body, expected):
+    status, reply = post(path, body)
+    assert status == 200, reply
+    assert list(reply.values()) == [expected]
+
+
+def test_a_declared_shape_is_left_to_the_kernels(post):
+    assert post("f3:predict", b'{"instances": [[1, 2]]}') == (200, {"predictions": [[3]]})
+
+
+def test_context_is_shared_by_the_examples(post):
+    body = examples('"context": {"x": 4.0}, "examples": [{}, {"other": [true, 1], "s": {"b64": "aGk="}}]')
+    assert post("half:regress", body) == (200, {"results": [4, 4]})
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "message"),
+    [
+        ("two:predict", b'{"inputs": {"a": [1, 2], "b": [1, 2, 3]}}', 400, "Incompatible shapes"),
+        ("half:classify", b'{"examples": [{"x": 2.0}]}', 400, "No classification inputs found"),
+        ("half/labels/no:regress", examples('"examples": [{"x": 2.0}]'), 400, "label: no"),
+        ("half/versions/0:regress", examples('"examples": [{"x": 2.0}]'), 404, "Specific(half, 0)"),
+    ],
+)
+def test_a_refusal_names_its_cause(post, path, body, status, message):
+    got, text = post(path, body)
+    assert got == status
+    assert message in text
 
 
 @pytest.mark.parametrize(
@@ -80,6 +82,7 @@ def test_examples_follow_the_route(call, selector, status):
         ('"instances": [1]', "'examples' is expected"),
         ('"examples": []', "at least one example"),
         ('"examples": [1]', "must be JSON object"),
+        ('"examples": [{"x": 2}]', "Data types don't match"),
         ('"examples": [{"x": [1.0, 2]}]', "mixes"),
         ('"examples": [{"x": [[1.0]]}]', "can only hold"),
         ('"examples": [{"x": null}]', "can only hold"),
@@ -87,13 +90,7 @@ def test_examples_follow_the_route(call, selector, status):
         ('"examples": [{"\\ud800": 1}]', "not valid UTF-8"),
     ],
 )
-def test_bad_examples(call, members, message):
-    reply = regress(call, members)
-    assert reply.status_code == 400
-    assert message in reply.json()["error"]
-
-
-def test_monitoring_config_exposes_metrics(call):
-    call("POST", "/v1/models/half_plus_three:predict", '{"instances": [1]}')
-    metrics = call("GET", "/monitoring/prometheus/metrics").text
-    assert 'request_count{model_name="half_plus_three",status="OK"}' in metrics
+def test_bad_examples_are_refused(post, members, message):
+    status, text = post("half:regress", examples(members))
+    assert status == 400
+    assert message in text

@@ -37,7 +37,10 @@ def outcome(function, *arguments):
         ("float32", b"2", b"2.0"),
         ("float32", b"[[],[]]", b"[[],[]]"),
         ("float32", b'{"x":[1],"x":[2],"y":null}', b"[1.0]"),
+        ("float32", b"[-1e300,1e-300]", b"[-Infinity,0.0]"),
         ("int8", b"[200]", b"[-56]"),
+        ("uint8", b"[257,-2]", b"[1,254]"),
+        ("int64", b"[9007199254740995]", b"[9007199254740995]"),
         ("uint64", b"[18446744073709551615]", b"[18446744073709551615]"),
         ("bool", b"[true,false]", b"[true,false]"),
         ("string", b'["Inf\\n\\u0000","\xff"]', b'["Inf\\n\\u0000","\xff"]'),
@@ -53,6 +56,11 @@ def test_columnar_values(dtype, given_text, expected):
     [
         ("float32", "x", b"[1]", "Is not object"),
         ("float32", "x", b'{"inputs":1,"instances":[1]}', "Not formatted correctly"),
+        ("float32", "x", b'{"signature_name":1}', "'signature_name' key must be a string"),
+        ("float32", "x y", b'{"instances":[1]}', "instances is a plain list"),
+        ("float32", "x", b'{"instances":[[1],[2,3]]}', "Expecting tensor size"),
+        ("float32", "x", b'{"instances":[true]}', "not of expected type: float"),
+        ("int32", "x", b'{"instances":[2.0]}', "not of expected type: int32"),
         ("float32", "x", b'{"instances":[]}', "No values in 'instances' array"),
         ("float32", "x", b'{"instances":1}', "Expecting 'instances' to be"),
         ("float32", "x", b'{"instances":[{"x":1},2]}', "Expecting object"),
@@ -112,10 +120,16 @@ def test_rows_of_several_outputs(exact):
     )
 
 
+def test_columns_may_differ_in_length_and_rank():
+    outputs = {"a": np.array([1, 2]), "b": np.array(3)}
+    assert encode_predictions(outputs, False, True) == b'{"outputs":{"a":[1,2],"b":3}}'
+
+
 @pytest.mark.parametrize(
     ("outputs", "message"),
     [
         ({"a": np.ones(1), "b": np.ones(2)}, "has inconsistent batch size"),
+        ({"a": np.ones(())}, "has no shape information"),
         ({"a": np.ones(1, np.float16)}, "Failed to write JSON value for tensor type"),
     ],
 )
