@@ -7,7 +7,7 @@ from tests.support.system import ROOT
 
 pytest_plugins = [f"tests.support.{name}" for name in ("faults", "handlers", "models", "s3", "server")]
 
-# Inherited by every process that a test starts: nothing may call out.
+# Every process that a test starts inherits these, so that nothing in `make test` calls out.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ACCESS_KEY_ID="testing",

@@ -166,12 +166,6 @@ def test_ports_come_from_the_safe_range_and_busy_ones_are_skipped(start_server, 
     assert server.survivors() == []
 
 
-def test_resnet50_equals_tensorflow(server, resnet50):
-    server.load("resnet", resnet50)
-    predictions = server.predict("resnet", np.load(resnet50 / "input.npy").tolist())
-    np.testing.assert_allclose(predictions, np.load(resnet50 / "output.npy"), rtol=1e-4, atol=1e-8)
-
-
 def test_the_front_end_passes_the_conformance_cases(server, conformance):
     cases = [
         each

@@ -1,5 +1,4 @@
 import io
-import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -162,23 +161,8 @@ def test_check_tries_a_prediction(tmp_path):
     assert '"predictions"' in result.stdout
 
 
-def test_minilm_matches_onnx_runtime_called_directly(server):
-    from huggingface_hub import hf_hub_download
-
-    try:
-        file = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    except Exception as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"the model could not be downloaded: {error}")
-    tokens = np.array([[101, 7592, 2088, 102, 0], [101, 2023, 2003, 2204, 102]])
-    inputs = {"input_ids": tokens, "attention_mask": np.sign(tokens), "token_type_ids": 0 * tokens}
-    (expected,) = onnxruntime.InferenceSession(file).run(None, inputs)
-    server.load("minilm", file.parents[1], batch_size=4)
-    rows = [{name: tensor[row].tolist() for name, tensor in inputs.items()} for row in range(2)]
-    assert expected.shape == (2, 5, 384)
-    np.testing.assert_allclose(server.predict("minilm", rows), expected, atol=1e-5)
-    beyond_the_vocabulary = rows[0] | {"input_ids": [10**6] * 5}
-    assert "out of data bounds" in error_of(
-        server.invoke("minilm", json={"instances": [beyond_the_vocabulary]}), 400
-    )
+def test_an_index_beyond_an_embedding_table_is_the_callers_fault(server, tmp_path):
+    graph = "g (int64[N] ids) => (float[N] y) <float[2] table = {5, 7}> { y = Gather(table, ids) }"
+    server.load("m", save(tmp_path / "model.onnx", graph), batch_size=4)
+    assert server.predict("m", [1, 0]) == [7, 5]
+    assert "out of data bounds" in error_of(server.invoke("m", json={"instances": [9]}), 400)
