@@ -109,20 +109,37 @@ def test_expect_continue(serve):
 
 
 @pytest.mark.parametrize(
-    ("raw", "status"),
+    "head",
     [
-        (b"hello\r\n", 400),
-        (HEAD + b"no colon\r\n\r\n", 400),
-        (HEAD + b"Content-Length: -1\r\n\r\n", 400),
-        (HEAD + b"Transfer-Encoding: chunked\r\n\r\nxyz\r\n", 400),
-        (HEAD + b"Transfer-Encoding: br\r\n\r\n", 501),
-        pytest.param(HEAD + b"A: b\r\n" * 101, 431, id="many headers"),
+        HEAD + b"Connection: Upgrade\r\nUpgrade: h2c\r\nContent-Length: 2\r\n\r\n",
+        HEAD.replace(b"\r", b"") + b"Content-Length: 2\n\n",
+        b"\r\n" + HEAD.replace(b"1.1", b"1.0") + b"content-length:2 \r\n\r\n",
+    ],
+    ids=["upgrade", "bare line feeds", "HTTP/1.0"],
+)
+def test_other_clients_heads_are_read(serve, head):
+    reply = exchange(serve(), head + b"hi")
+    assert reply.startswith(b"HTTP/1.1 200 OK") and reply.endswith(b"\r\n\r\nhi")
+
+
+@pytest.mark.parametrize(
+    ("raw", "status", "message"),
+    [
+        (b"hello\r\n", 400, "Malformed HTTP request line: hello"),
+        (b"GET / HTTP/2.0\r\n", 400, "Malformed HTTP request line"),
+        (HEAD + b"no colon\r\n", 400, "Malformed HTTP header: no colon"),
+        (HEAD + b"Content-Length: -1\r\n", 400, "Malformed Content-Length: -1"),
+        (HEAD + b"Content-Length: %019d\r\n\r\n" % 1, 400, "Malformed Content-Length"),
+        (HEAD + b"Transfer-Encoding: chunked\r\n\r\nxyz\r\n", 400, "Malformed chunk"),
+        (HEAD + b"Transfer-Encoding: br\r\n\r\n", 501, "Unsupported Transfer-Encoding: br"),
+        pytest.param(HEAD + b"A: b\r\n" * 101, 431, "more than 100 headers", id="many headers"),
+        pytest.param(HEAD + b"A: ".ljust(2**14, b"b"), 431, "longer than 16384 bytes", id="long line"),
     ],
 )
-def test_malformed_http(serve, raw, status):
+def test_malformed_http(serve, raw, status, message):
     head, body = exchange(serve(), raw).split(b"\r\n\r\n")
     assert int(head.split()[1]) == status
-    assert json.loads(body)["error"]
+    assert message in json.loads(body)["error"]
 
 
 def test_gzip_is_inflated_and_bad_gzip_is_an_empty_body(serve):
