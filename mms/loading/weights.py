@@ -23,7 +23,7 @@ _MAX_GRAPH_BYTES = 32 * MIB  # A larger file holds its weights itself.
 
 
 def weight_bytes(detected: DetectedModel) -> int:
-    """This blocks on the disk."""
+    """The size of the files that must fit in memory. This blocks on the disk."""
     if detected.servables:
         versions = (Path(each) for paths in detected.servables.values() for each in paths.values())
         return sum(_size(file) for each in versions for file in _files_of(each))

@@ -61,7 +61,7 @@ def decode(body: bytes, media: MediaType, target: Target) -> Call:
 
 
 def is_one_request(body: bytes) -> bool:
-    """This does not parse. It matters because TF Serving ignores whatever follows the first value."""
+    """Tell without parsing whether a request stands alone. TF Serving ignores whatever follows it."""
     if not _REQUEST_START.match(body):
         return False
     end = body.rfind(b"}")

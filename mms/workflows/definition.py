@@ -72,7 +72,7 @@ class Definition:
 
 
 def parse(text: str) -> Definition:
-    """Raises BadRequest with what is wrong."""
+    """Read JSON or YAML. Raises BadRequest with what is wrong."""
     try:
         return _definition(_load(text))
     except (BadRequest, RecursionError) as error:

@@ -73,7 +73,7 @@ def test_the_graph_outranks_the_type_that_a_signature_declares(models, tmp_path)
 def test_upstream_exports(conformance):
     folder = conformance / "models"
     assert predict(load(folder / "half_plus_three"), floats(2, 4)).tolist() == [4, 5]
-    assert predict(load(folder / "half_plus_two_tf2_cpu"), {}).tolist() == [2]  # x has a default
+    assert predict(load(folder / "half_plus_two_tf2_cpu"), {}).tolist() == [2]  # x has a default.
     counter = load(folder / "counter")
     assert [counter.run("incr_counter", {})["output"] for _ in range(2)] == [1, 2]
     assert failure(load, folder / "bad_half_plus_two").code is Code.NOT_FOUND

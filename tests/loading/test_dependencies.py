@@ -100,7 +100,7 @@ def test_an_install_is_private_shared_and_usable(code, cache, tmp_path):
         return await others
 
     first, second = asyncio.run(three_loads())
-    assert run.calls == 2  # the cancelled one, and one for both others
+    assert run.calls == 2  # One was cancelled, and one served both others.
     assert [str(each) for each in cache.iterdir()] == [first.import_path[-1]] == [second.import_path[-1]]
     assert first.modules == {"left", "google", "hidden", "orjson"}
     assert "reused left-1.0, parts-1.0" in resolved(code, cache, run).notes[0]

@@ -12,7 +12,7 @@ from mms.core.errors import Code, InvalidArgument, StatusError
 from mms.tensors.batching import Batcher, BatchPolicy
 from tests.support.system import wait_for
 
-FOREVER_S = 3600  # a test that waits for this delay hangs
+FOREVER_S = 3600  # A test that waits for this delay hangs.
 
 
 def double(x):
@@ -136,7 +136,7 @@ def test_closed_loop_clients_each_get_their_own_rows(threads):
 
     def run(inputs, deadline):
         sizes.append(len(inputs["x"]))
-        time.sleep(0.001)  # releases the GIL, as a model does
+        time.sleep(0.001)  # This releases the GIL, as a model does.
         return inputs
 
     batcher = Batcher(BatchPolicy(8, 0.005, threads), run)

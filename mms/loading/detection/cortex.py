@@ -135,7 +135,7 @@ def _choose_api(manifest: Path, candidate: Candidate) -> _Section:
 
 
 def _implied_api(script: Path) -> _Section | None:
-    """It is found by pattern, so that a script with a syntax error gets its traceback and not a 404."""
+    """The API of a lone script. A pattern finds it, so that a syntax error gets a traceback, not a 404."""
     source = script.read_text(errors="replace") if script.is_file() else ""
     classes = re.findall(r"^class\s+(\w+)", source, re.MULTILINE)
     for name, kind in _TYPES.items():

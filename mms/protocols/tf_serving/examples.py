@@ -37,7 +37,7 @@ def _answer(method: str, servable: Servable, request: Any, deadline: float | Non
 
 
 def model_spec(servable: Servable, signature_name: str) -> model_pb2.ModelSpec:
-    """This tells in a reply what answered."""
+    """The part of a reply that says which version and signature answered."""
     return model_pb2.ModelSpec(
         name=servable.name, version={"value": servable.version}, signature_name=signature_name
     )
