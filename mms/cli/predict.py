@@ -11,8 +11,9 @@ import requests
 
 from mms.cli import output, remote
 from mms.cli.exits import WrongUsage
-from mms.core.errors import Error
+from mms.core.errors import BadRequest, Error
 from mms.core.file_types import content_type_of
+from mms.core.text import decode_text
 from mms.ipc.messages import JSON
 from mms.settings import parsers
 
@@ -59,12 +60,12 @@ def _read(data: str) -> tuple[bytes, str | None]:
 
 def _guess_type(body: bytes) -> str:
     try:
-        json.loads(body.decode("utf-8-sig"))
-    except UnicodeDecodeError:
+        json.loads(text := decode_text(body, "The data"))
+    except BadRequest:
         return "application/octet-stream"
     except (ValueError, RecursionError):
         # JSON with a slip in it should get the parser's message, and not a refusal of its type.
-        return JSON if body.lstrip().startswith((b"{", b"[")) else "text/plain"
+        return JSON if text.lstrip().startswith(("{", "[")) else "text/plain"
     return JSON
 
 

@@ -2,6 +2,9 @@
 
 import codecs
 import functools
+import io
+from collections.abc import Iterator
+from typing import IO
 
 import webencodings
 
@@ -9,6 +12,8 @@ from mms.core.errors import BadRequest, UnsupportedMediaType
 
 # UTF-7 is refused too, because it decodes to lone surrogates, which cannot be encoded again.
 _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7"}
+_BLOCK_BYTES = 2**16
+_JOINED_MARK = "\ufeff"  # Files that were joined with `cat` have byte order marks past the first line.
 
 
 def decode_text(data: bytes, subject: str, charset: str | None = None) -> str:
@@ -16,9 +21,30 @@ def decode_text(data: bytes, subject: str, charset: str | None = None) -> str:
     try:
         return str(webencodings.decode(data, _encoding(charset or "utf-8"), "strict")[0])
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
-        name = charset if error.encoding == "charmap" else error.encoding.upper()
-        raise BadRequest(f"{subject} is not valid {name}, in line {line}. Save it as UTF-8") from None
+        raise _undecodable(error, subject, charset) from None
+
+
+def decode_lines(file: IO[bytes], subject: str, max_length: int) -> Iterator[str]:
+    """As `decode_text`, for a file too large to hold. A line over `max_length` may come in pieces."""
+    blocks, line, count = iter(functools.partial(file.read, _BLOCK_BYTES), b""), "", 0
+    try:
+        for text in webencodings.iter_decode(blocks, "utf-8", "strict")[0]:
+            for piece in io.StringIO(text, newline="\n"):
+                line += piece
+                if piece.endswith("\n") or len(line) > max_length:
+                    yield line.removeprefix(_JOINED_MARK)
+                    line, count = "", count + 1
+    except UnicodeDecodeError as error:
+        raise _undecodable(error, subject, None, count) from None
+    yield line.removeprefix(_JOINED_MARK)
+
+
+def _undecodable(
+    error: UnicodeDecodeError, subject: str, charset: str | None, lines_before: int = 0
+) -> BadRequest:
+    line = lines_before + error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+    name = charset if error.encoding == "charmap" else error.encoding.upper()
+    return BadRequest(f"{subject} is not valid {name}, in line {line}. Save it as UTF-8")
 
 
 @functools.lru_cache(maxsize=64)

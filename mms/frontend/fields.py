@@ -7,28 +7,29 @@ import falcon
 import orjson
 
 from mms.core.errors import BadRequest
+from mms.core.text import decode_text
 from mms.core.units import MIB
 from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
 from mms.settings.parsers import Parser, checked
 
-_LARGEST_BODY = MIB
+_MAX_BODY = MIB
 _FORM = "application/x-www-form-urlencoded"
 
 
-def read_body(req: falcon.Request, limit: int) -> bytes:
+def read_text(req: falcon.Request, limit: int = _MAX_BODY) -> str:
     request: HttpRequest = req.env[wsgi.REQUEST]
-    return request.read_body(limit)
+    charset = falcon.parse_header(req.content_type or "")[1].get("charset")
+    return decode_text(request.read_body(limit), "The request body", charset)
 
 
-def read_fields(req: falcon.Request, limit: int = _LARGEST_BODY) -> dict[str, Any]:
+def read_fields(req: falcon.Request, limit: int = _MAX_BODY) -> dict[str, Any]:
     """The body is JSON whatever type it claims, unless it really is a form: `curl -d` calls both a form."""
     fields: dict[str, Any] = dict(parse_qsl(req.query_string))
-    body = read_body(req, limit).removeprefix(b"\xef\xbb\xbf").strip()
-    if not body:
+    if not (body := read_text(req, limit).strip()):
         return fields
-    if (req.content_type or "").startswith(_FORM) and body[:1].isalpha() and b"=" in body:
-        return fields | dict(parse_qsl(body.decode(errors="replace")))
+    if (req.content_type or "").startswith(_FORM) and body[0].isalpha() and "=" in body:
+        return fields | dict(parse_qsl(body))
     try:
         value = orjson.loads(body)
     except ValueError as error:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from mms.core.errors import BadRequest
+from mms.core.text import decode_lines
 from mms.jobs.files import Files
 from mms.jobs.spec import Batch, Source
 
@@ -22,34 +23,34 @@ def matching_files(source: Source, files: Files) -> Iterator[str]:
         raise BadRequest(f"no file under {', '.join(source.paths)} matches")
 
 
-def json_lines(path: str, files: Files, longest: int) -> Iterator[str]:
+def json_lines(path: str, files: Files, max_bytes: int) -> Iterator[str]:
     """Each line as it was written, so that no number is rounded on the way."""
     with files.open(path) as file:
-        for number, raw in enumerate(iter(lambda: file.readline(longest + 1), b""), 1):
+        for number, line in enumerate(decode_lines(file, path, max_bytes), 1):
             try:
-                if len(raw) > longest:
-                    raise ValueError(f"it is longer than {longest} bytes")
-                # Files that were joined with `cat` have byte order marks past the first line.
-                if line := raw.decode().removeprefix("\ufeff").strip():
-                    json.loads(line)
-                    yield line
+                if len(line.encode()) > max_bytes:
+                    raise ValueError(f"it is longer than {max_bytes} bytes")
+                if item := line.strip():
+                    json.loads(item)
+                    yield item
+            except json.JSONDecodeError as error:
+                raise _not_json(path, number, f"{error.msg} at column {error.colno}") from None
             except (ValueError, RecursionError) as error:
-                cause = (
-                    f"{error.msg} at column {error.colno}"
-                    if isinstance(error, json.JSONDecodeError)
-                    else error
-                )
-                raise BadRequest(f"{path}, line {number}, is not JSON: {cause}") from None
+                raise _not_json(path, number, str(error)) from None
 
 
-def batches(items: Iterable[str], size: int, largest: int) -> Iterator[Batch]:
-    """Raises Error as soon as one passes `largest` bytes."""
+def _not_json(path: str, number: int, cause: str) -> BadRequest:
+    return BadRequest(f"{path}, line {number}, is not JSON: {cause}")
+
+
+def batches(items: Iterable[str], size: int, max_bytes: int) -> Iterator[Batch]:
+    """Raises Error as soon as one passes `max_bytes` bytes."""
     held: list[str] = []
     number, length = 1, 1
     for item in items:
         held.append(item)
-        if (length := length + len(item.encode()) + 1) > largest:
-            raise BadRequest(f"batch {number} is larger than {largest} bytes; lower batch_size")
+        if (length := length + len(item.encode()) + 1) > max_bytes:
+            raise BadRequest(f"batch {number} is larger than {max_bytes} bytes; lower batch_size")
         if len(held) == size:
             yield Batch(number, f"[{','.join(held)}]")
             held, number, length = [], number + 1, 1

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mms.core.errors import BadRequest
+from mms.core.text import decode_text
 from mms.settings.parsers import Parser
 
 T = TypeVar("T")
@@ -75,10 +76,7 @@ def read_table(
 
 def read_file(path: Path, known: Mapping[str, Declaration]) -> dict[str, Any]:
     try:
-        content = path.read_bytes()
-        # Windows editors and shells write byte order marks, and PowerShell writes UTF-16.
-        utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        table = tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig"))
+        table = tomllib.loads(decode_text(path.read_bytes(), str(path)))
     except OSError as error:
         raise BadRequest(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:

@@ -28,7 +28,22 @@ def test_lines_as_people_save_them(files, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("line", [b"{oops", b"1, 2", b'"\xff"', b"1" * 200])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_joined_files_with_byte_order_marks(files, tmp_path, encoding):
+    # In UTF-16, one byte of the first letter is that of a line feed. The lines cross the reader's blocks.
+    lines = ['"\u010a café"', f'"{"é" * 100_000}"']
+    (file := tmp_path / "a").write_bytes(("\ufeff" + "\r\n".join(lines) + "\n").encode(encoding) * 2)
+    assert list(inputs.json_lines(str(file), files, 10**6)) == lines * 2
+
+
+@pytest.mark.parametrize("lines_before", [2, 50_000])
+def test_another_encoding_is_named_with_its_line(files, tmp_path, lines_before):
+    (file := tmp_path / "a").write_bytes(("10\n" * lines_before + '"café"').encode("cp1252"))
+    with pytest.raises(BadRequest, match=f"{file} is not valid UTF-8, in line {lines_before + 1}\\."):
+        list(inputs.json_lines(str(file), files, 99))
+
+
+@pytest.mark.parametrize("line", [b"{oops", b"1, 2", b"1" * 200])
 def test_a_bad_line_is_named(files, tmp_path, line):
     (file := tmp_path / "a").write_bytes(b"1\n\n" + line + b"\n")
     with pytest.raises(BadRequest, match=f"{file}, line 3"):

@@ -6,6 +6,7 @@ import http.server
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -107,6 +108,15 @@ def test_bytes_pass_unchanged_with_the_type_of_their_file(mms, server, echo, tmp
     wait_for(lambda: "[bytes] got a/b" in server.log)
     lines = mms("logs", "bytes", "-n", 2, "--json").splitlines()
     assert [json.loads(line)["message"] for line in lines] == ["got application/x-npy", "got a/b"]
+
+
+def test_data_with_no_name_is_json_if_it_decodes_as_json(mms, server, echo):
+    server.load("guess", echo)
+    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+        mms("predict", "guess", data='["café"]'.encode(encoding))
+    wait_for(lambda: server.log.count("[guess] got") == 3)
+    types = re.findall(r"\[guess\] got (\S+)", server.log)
+    assert types == ["application/json", "application/json", "application/octet-stream"]
 
 
 def test_a_reply_cannot_drive_the_terminal(server, echo, terminal):

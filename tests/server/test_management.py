@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 
@@ -43,6 +44,30 @@ def test_a_load_by_query_takes_other_servers_spellings(server, python_model):
     assert server.post("/invocations?model_name=named").text == "hi"
     assert server.post("/predictions/other").json()["code"] == 404
     assert "max_worker" in error_of(server.try_load("n", query["url"], min_worker=3, max_worker=2), 400)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "parameter"), [("utf-8-sig", ""), ("utf-16", ""), ("cp1252", "; charset=windows-1252")]
+)
+def test_a_body_is_read_in_its_marked_or_declared_encoding(server, python_model, encoding, parameter):
+    url = str(python_model("'hi'", name="café"))
+    body = json.dumps({"model_name": "m", "url": url}, ensure_ascii=False).encode(encoding)
+    reply = server.post("/models", data=body, headers={"Content-Type": f"application/json{parameter}"})
+    assert reply.status_code == 200, reply.text
+    assert server.describe("m")["modelUrl"] == url
+
+
+@pytest.mark.parametrize(
+    ("path", "media_type", "body"),
+    [
+        ("/models", "application/json", '{"url": "café"}'),
+        ("/models", "application/x-www-form-urlencoded", "url=café"),
+        ("/workflows", "application/yaml", "name: café"),
+    ],
+)
+def test_a_body_in_an_undeclared_encoding_is_refused(server, path, media_type, body):
+    reply = server.post(path, data=body.encode("cp1252"), headers={"Content-Type": media_type})
+    assert "The request body is not valid UTF-8, in line 1" in error_of(reply, 400)
 
 
 def test_an_asynchronous_load_is_pending_and_then_ready_or_failed(server, python_model, tmp_path):

@@ -30,6 +30,12 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
     assert resolve({}, {}, config, "m").port == 4
 
 
+def test_a_file_in_another_encoding_is_refused(tmp_path):
+    (config := tmp_path / "mms.toml").write_bytes("port = 4\r\n# café".encode("cp1252"))
+    with pytest.raises(BadRequest, match=r"mms\.toml is not valid UTF-8, in line 2"):
+        resolve({}, {}, config, "m")
+
+
 @pytest.mark.parametrize(
     "line", ["port = true", "port = 1.5", "timeout = nan", "host = 5", "prot = 1", "port ="]
 )

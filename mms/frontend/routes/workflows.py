@@ -10,7 +10,7 @@ from mms.core.errors import BadRequest, NotFound
 from mms.core.names import check_name
 from mms.core.units import MIB
 from mms.frontend import descriptions
-from mms.frontend.fields import read_body, read_fields, take
+from mms.frontend.fields import read_fields, read_text, take
 from mms.frontend.route_context import App, RouteContext, send_json
 from mms.frontend.routes.management import Routes, in_our_words
 from mms.ipc.messages import JSON, Request
@@ -82,7 +82,7 @@ class _Routes(Routes):
 
 def _read_registration(req: falcon.Request) -> dict[str, Any]:
     if "yaml" in (req.content_type or ""):
-        return {**req.params, "template": read_body(req, MIB).decode(errors="replace")}
+        return {**req.params, "template": read_text(req)}
     fields = read_fields(req)
     if "workflow" in fields or "ensemble" in fields:
         return {**req.params, "template": {key: fields[key] for key in fields if key not in req.params}}
