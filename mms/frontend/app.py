@@ -1,31 +1,35 @@
-"""Answers every request: inference routes from their table, and all others through falcon."""
+"""Answers every request: inference routes directly, and the rest of the route table through falcon."""
+
+import functools
+from collections import defaultdict
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any
 
 import falcon
 
 from mms.client.client import Client
-from mms.frontend import failures
+from mms.core.errors import Error
+from mms.frontend import failures, route_table
 from mms.frontend.green_link import GreenLink
 from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
 from mms.frontend.inference import Inference
-from mms.frontend.route_context import App, RouteContext
-from mms.frontend.routes import jobs, management, observing, openapi, sagemaker, store, ui, workflows
+from mms.frontend.route_context import Handler, RouteContext, json_response
 from mms.ipc.messages import Response
 from mms.ipc.paths import Paths
 from mms.settings.server import Settings
-
-ROUTE_MODULES = (observing, openapi, sagemaker, management, jobs, store, ui, workflows)
 
 
 class Application:
     def __init__(self, settings: Settings, paths: Paths) -> None:
         context = RouteContext(settings, Client(settings, paths, GreenLink))
         self._access, self._inference = context.access, Inference(context)
-        self._falcon: App = falcon.App(middleware=[context.access])
-        self._falcon.add_error_handler(Exception, failures.handle)
-        self._falcon.add_error_handler(falcon.HTTPError, failures.handle)
-        for module in ROUTE_MODULES:
-            module.add_routes(self._falcon, context)
+        self._falcon = falcon.App(middleware=[context.access])
+        self._falcon.add_error_handler(Exception, _handle_error)
+        self._falcon.add_error_handler(falcon.HTTPError, _handle_error)
+        for path, resource in _resources(context).items():
+            self._falcon.add_route(path, resource)
 
     def answer(self, request: HttpRequest) -> Response:
         try:
@@ -33,3 +37,33 @@ class Application:
             return self._inference.answer(request) or wsgi.call(self._falcon, request)
         except Exception as cause:
             return failures.as_response(cause, request)
+
+
+def _resources(context: RouteContext) -> dict[str, SimpleNamespace]:
+    """Falcon's resource for each path. One management method guards the whole path."""
+    resources: defaultdict[str, SimpleNamespace] = defaultdict(lambda: SimpleNamespace(is_management=False))
+    for route in chain.from_iterable(route_table.by_subject(context.settings).values()):
+        if route.handler:
+            for path, method in route.operations:
+                setattr(resources[path], f"on_{method}", functools.partial(_respond, route.handler, context))
+                resources[path].is_management |= route.is_management
+    return resources
+
+
+def _respond(
+    handler: Handler, context: RouteContext, req: falcon.Request, resp: falcon.Response, **fields: str
+) -> None:
+    result = handler(context, req, **fields)
+    _send(resp, result if isinstance(result, Response) else json_response(result))
+
+
+def _handle_error(req: falcon.Request, resp: falcon.Response, cause: Exception, params: Any) -> None:
+    if isinstance(cause, falcon.HTTPError):
+        resp.set_headers(cause.headers or {})
+        cause = Error(cause.description or cause.title.partition(" ")[2], cause.status_code)
+    _send(resp, failures.as_response(cause, req.env[wsgi.REQUEST]))
+
+
+def _send(resp: falcon.Response, response: Response) -> None:
+    resp.status, resp.content_type, resp.data = response.status, response.content_type, response.read()
+    resp.set_headers(response.headers or {})

@@ -3,13 +3,11 @@
 import logging
 import re
 import time
-from typing import Any
 
 import falcon
 import orjson
 
 from mms.core.errors import Error
-from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
 from mms.ipc.messages import JSON, Response
 
@@ -17,9 +15,9 @@ log = logging.getLogger(__name__)
 
 # Clients of multi-model-server and DJL read an error from other keys.
 _OTHER_SERVERS_ROUTES = re.compile(r"/(predictions|workflows|models)(?!.*/invoke$).*")
-_MAX_LINES_PER_S = 20  # overload must not also flood the log
+_MAX_LINES_PER_S = 20  # Overload must not also flood the log.
 
-_lines = [0, 0]  # a second, and the lines in it
+_lines = [0, 0]  # These are the current second, and the number of lines logged in it.
 
 
 def as_response(cause: Exception, request: HttpRequest, model: str | None = None) -> Response:
@@ -40,17 +38,6 @@ def as_response(cause: Exception, request: HttpRequest, model: str | None = None
         }
     headers = {"retry-after": "1"} if error.status == 503 else None
     return Response(orjson.dumps(body, option=orjson.OPT_APPEND_NEWLINE), JSON, error.status, headers)
-
-
-def handle(req: falcon.Request, resp: falcon.Response, cause: Exception, params: dict[str, Any]) -> None:
-    """Falcon's handler for every exception."""
-    if isinstance(cause, falcon.HTTPError):
-        resp.set_headers(cause.headers or {})
-        cause = Error(cause.description or cause.title.partition(" ")[2], cause.status_code)
-    response = as_response(cause, req.env[wsgi.REQUEST])
-    assert isinstance(response.body, bytes)
-    resp.status, resp.content_type, resp.data = response.status, JSON, response.body
-    resp.set_headers(response.headers or {})
 
 
 def _may_log() -> bool:

@@ -3,18 +3,15 @@
 import itertools
 import re
 import shutil
-from types import SimpleNamespace
 
-import falcon
-import falcon.inspect
 import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from mms.catalog import PROTOCOLS
 from mms.core import tfs_routes
-from mms.frontend.app import ROUTE_MODULES
 from mms.frontend.openapi.document import describe
+from mms.frontend.route_table import by_subject
 from mms.settings.model import MODEL_SETTINGS
 from mms.settings.server import Settings
 from tests.support.system import wait_for
@@ -58,21 +55,21 @@ def test_a_load_takes_every_declared_setting(document):
     assert (fields["max_worker"]["type"], fields["retry"]["type"]) == ("integer", "boolean")
 
 
-@pytest.mark.parametrize("store", [None, "/store"])
-def test_it_has_exactly_the_real_routes(store):
-    app, settings = falcon.App(), Settings(store=store)
-    for dialect in ROUTE_MODULES:
-        dialect.add_routes(app, SimpleNamespace(settings=settings, client=None))
-    real = {
-        (method.method, re.sub(r"^/ui/.+\.\w+$", "/ui/{file}", route.path))
-        for route in falcon.inspect.inspect_routes(app)
-        for method in route.methods
-        if not method.internal
-    }
+def test_it_has_every_route_of_the_catalog(document):
     routes = [route for protocol in PROTOCOLS.values() for route in protocol.routes]
-    real |= {(method, route.path) for route in routes for method in route.methods}
+    assert {(method, route.path) for route in routes for method in route.methods} < set(operations(document))
     assert [route.path for route in routes if not route.methods] == ["/v1/{rest:path}"]
-    assert {each for each in operations(describe(settings)) if not each[1].startswith("/v1/")} == real
+
+
+def test_each_described_route_allows_exactly_its_methods(guarded, document):
+    for path, item in document["paths"].items():
+        if "/v1/" not in path:
+            allowed = guarded.request("OPTIONS", filled(path), headers=TOKEN).headers["Allow"]
+            assert set(allowed.lower().split(", ")) == set(item), path
+
+
+def test_only_a_server_with_a_store_has_its_route(document):
+    assert set(document["paths"]) - set(describe(by_subject(Settings()))["paths"]) == {"/store"}
 
 
 def test_it_has_exactly_the_routes_of_tf_serving(document):

@@ -1,1 +1,1 @@
-"""The OpenAPI description of the routes. A test holds it against the real ones."""
+"""The OpenAPI description of the route table."""

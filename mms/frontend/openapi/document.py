@@ -1,14 +1,14 @@
 """The routes, in OpenAPI 3.1's form."""
 
 import re
+from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 from typing import Any
 
 import mms
-from mms.frontend.openapi.routes import Content, Route, by_subject
-from mms.frontend.openapi.schemas import MODEL_NAME, SCHEMAS, TEXT, Schema, ref
+from mms.frontend.openapi.schemas import MODEL_NAME, SCHEMAS, TEXT, ref
+from mms.frontend.route_context import Content, Route, Schema
 from mms.ipc.messages import JSON
-from mms.settings.server import Settings
 
 _ERRORS = {
     400: "A malformed request.",
@@ -27,16 +27,14 @@ _ERRORS = {
     507: "Out of memory or another resource; never a broken model.",
     "default": "Any other failure.",
 }
-_OPTIONAL_PART = re.compile(r"\[(.*)\]")
 
 
-def describe(settings: Settings) -> dict[str, Any]:
+def describe(by_subject: Mapping[str, Iterable[Route]]) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
-    for subject, routes in by_subject(settings).items():
+    for subject, routes in by_subject.items():
         for route in routes:
-            for path in dict.fromkeys(_OPTIONAL_PART.sub(part, route.path) for part in ("", r"\1")):
-                for method in route.methods.lower().split():
-                    paths.setdefault(path, {})[method] = _operation(route, subject, method, path)
+            for path, method in route.operations:
+                paths.setdefault(path, {})[method] = _operation(route, subject, method, path)
     return {
         "openapi": "3.1.0",
         "info": {
@@ -45,7 +43,7 @@ def describe(settings: Settings) -> dict[str, Any]:
             "description": "A management call's fields may come in its query or in a JSON body. "
             "`X-Request-Id` is accepted or made, and is on every reply.",
         },
-        "servers": [{"url": "."}],  # relative to this document, so that it holds under a proxy's prefix
+        "servers": [{"url": "."}],  # A relative URL holds under a proxy's prefix.
         "paths": paths,
         "components": {
             "schemas": SCHEMAS,

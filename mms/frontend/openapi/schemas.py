@@ -2,14 +2,12 @@
 
 import typing
 from collections.abc import Iterable
-from typing import Any, TypeAlias
 
 from mms.core.names import NAME
+from mms.frontend.route_context import Schema
 from mms.frontend.routes.management import CHANGEABLE, SPELLINGS
 from mms.ipc.state import InstanceState, ModelStatus
 from mms.settings.model import MODEL_SETTINGS, ModelSettings
-
-Schema: TypeAlias = dict[str, Any]
 
 TEXT: Schema = {"type": "string"}
 INTEGER: Schema = {"type": "integer"}
@@ -44,7 +42,7 @@ def _enum(words: Iterable[str]) -> Schema:
 
 
 def _settings() -> dict[str, Schema]:
-    """Without defaults: those are the operator's, and this document needs no token."""
+    """Defaults are left out, because they are the operator's and this document needs no token."""
     kinds = {str: TEXT, int: INTEGER, float: NUMBER, bool: BOOLEAN}
     hints = typing.get_type_hints(ModelSettings)
     result = {}
@@ -52,7 +50,7 @@ def _settings() -> dict[str, Schema]:
         schema = kinds[(typing.get_args(hints[name]) or [hints[name]])[0]]
         if "JSON" in declaration.metavar:
             schema = {"type": ["string", "object", "array"]}
-        elif declaration.metavar.islower():  # it spells out the choices
+        elif declaration.metavar.islower():  # It spells out the choices.
             schema = _enum(declaration.metavar.split("|"))
         result[name] = noted(schema, declaration.help)
     return result

@@ -1,1 +1,1 @@
-"""A module is a set of routes over the one core: a module with `add_routes(app, context)`."""
+"""The handlers that `mms.frontend.route_table` names."""

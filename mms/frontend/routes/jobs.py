@@ -10,97 +10,90 @@ import orjson
 from mms.core.errors import BadRequest, NotFound, Unavailable, from_wire
 from mms.core.units import MIB
 from mms.frontend.fields import read_fields, take
-from mms.frontend.route_context import App, RouteContext, send_json
+from mms.frontend.route_context import RouteContext
 from mms.ipc.frames import Channel
-from mms.ipc.messages import JSON
+from mms.ipc.messages import Response
 from mms.settings import parsers
 
 _INPUTS = ("item_list", "file_path_lister", "delimited_files")
-_LARGEST_SUBMISSION = 10 * MIB
+_MAX_SUBMISSION = 10 * MIB
 _ATTEMPTS = parsers.integer(1, 100)
 
 
-class _Routes:
-    is_management = True
+def submit(context: RouteContext, req: falcon.Request) -> Response:
+    fields = read_fields(req, _MAX_SUBMISSION)
+    dry_run = take(fields, "dryRun", parsers.boolean, False)
+    job, (source, items) = _job(context, fields), _input(fields)
+    _refuse_others(fields, "a job")
+    return _ask(context, "submit", job=job, source=source, items=items, dry_run=dry_run)
 
-    def __init__(self, context: RouteContext) -> None:
-        self._settings, self._client = context.settings, context.client
 
-    def on_post_all(self, req: falcon.Request, resp: falcon.Response) -> None:
-        fields = read_fields(req, _LARGEST_SUBMISSION)
-        dry_run = take(fields, "dryRun", parsers.boolean, False)
-        job, (source, items) = self._job(fields), _input(fields)
-        _refuse_others(fields, "a job")
-        self._ask(resp, "submit", job=job, source=source, items=items, dry_run=dry_run)
+def list_jobs(context: RouteContext, req: falcon.Request) -> object:
+    if req.has_param("jobID"):
+        return report(context, req, req.get_param("jobID") or "")
+    return _ask(context, "list", **_page(req)) if _has_jobs(context) else {"jobs": []}
 
-    def on_get_all(self, req: falcon.Request, resp: falcon.Response) -> None:
-        if req.has_param("jobID"):
-            self.on_get(req, resp, req.get_param("jobID") or "")
-        elif self._has_jobs():
-            self._ask(resp, "list", **_page(req))
-        else:
-            send_json(resp, {"jobs": []})
 
-    def on_delete_all(self, req: falcon.Request, resp: falcon.Response) -> None:
-        self.on_delete(req, resp, req.get_param("jobID", required=True))
+def report(context: RouteContext, req: falcon.Request, job_id: str) -> Response:
+    return _ask_about(context, job_id, "report", **_page(req))
 
-    def on_get(self, req: falcon.Request, resp: falcon.Response, job_id: str) -> None:
-        self._ask_about(job_id, resp, "report", **_page(req))
 
-    def on_delete(self, req: falcon.Request, resp: falcon.Response, job_id: str) -> None:
-        self._ask_about(job_id, resp, "stop")
+def stop(context: RouteContext, req: falcon.Request, job_id: str = "") -> Response:
+    return _ask_about(context, job_id or req.get_param("jobID", required=True), "stop")
 
-    def _job(self, fields: dict[str, Any]) -> dict[str, Any]:
-        queue = take(fields, "sqs_url", parsers.text, self._settings.job_queue)
-        attempts = 3
-        if dead_letters := take(fields, "sqs_dead_letter_queue", _mapping):
-            if not queue:
-                raise BadRequest(
-                    "sqs_dead_letter_queue needs sqs_url; without it, the report lists failures."
-                )
-            if not (arn := take(dead_letters, "arn", _queue_arn)):
-                raise BadRequest("sqs_dead_letter_queue has no arn.")
-            attempts = take(dead_letters, "max_receive_count", _ATTEMPTS, attempts)
-            _refuse_others(dead_letters, "sqs_dead_letter_queue")
-            dead_letters = {"arn": arn, "max_receive_count": attempts}
-        return {
-            "model": take(fields, "model", parsers.text) or self._client.only_model(),
-            "model_version": take(fields, "model_version", parsers.version),
-            "output": take(fields, "output", parsers.text),
-            "workers": take(fields, "workers", parsers.integer(1, 64), 1),
-            "attempts": take(fields, "attempts", _ATTEMPTS, attempts),
-            "timeout": take(fields, "timeout", parsers.number(0.001, 1e9)),
-            "payload": take(fields, "payload", parsers.choice("instances", "list")),
-            "config": take(fields, "config", _mapping, {}),
-            "sqs_url": queue,
-            "sqs_dead_letter_queue": dead_letters or None,
-        }
 
-    def _has_jobs(self) -> bool:
-        """Asked first, so that looking does not start the runner."""
-        return bool(self._client.ask("has_jobs")["answer"])
+def _has_jobs(context: RouteContext) -> bool:
+    """This is asked first, so that a look at the jobs does not start the runner."""
+    return bool(context.client.ask("has_jobs")["answer"])
 
-    def _ask_about(self, job_id: str, resp: falcon.Response, command: str, **arguments: object) -> None:
-        if not self._has_jobs():
-            raise NotFound(f"There is no job {job_id!r:.80}.")
-        self._ask(resp, command, job_id=job_id, **arguments)
 
-    def _ask(self, resp: falcon.Response, command: str, **arguments: object) -> None:
-        try:
-            request = orjson.dumps(arguments)
-        except TypeError as error:
-            raise BadRequest(f"The request cannot be passed on: {error}") from None
-        address = self._client.ask("start_runner")["socket"]
-        try:
-            timeout_s = self._settings.model.load_timeout  # the store may have to load the model
-            with contextlib.closing(Channel.connect(address, timeout_s)) as channel:
-                channel.send({"command": command}, request)
-                head, body = channel.receive()
-        except OSError as error:
-            raise Unavailable(f"The job runner did not answer: {error}") from None
-        if "error" in head:
-            raise from_wire(head)
-        resp.content_type, resp.data = JSON, body
+def _ask_about(context: RouteContext, job_id: str, command: str, **arguments: object) -> Response:
+    if not _has_jobs(context):
+        raise NotFound(f"There is no job {job_id!r:.80}.")
+    return _ask(context, command, job_id=job_id, **arguments)
+
+
+def _ask(context: RouteContext, command: str, **arguments: object) -> Response:
+    try:
+        request = orjson.dumps(arguments)
+    except TypeError as error:
+        raise BadRequest(f"The request cannot be passed on: {error}") from None
+    address = context.client.ask("start_runner")["socket"]
+    try:
+        timeout_s = context.settings.model.load_timeout  # The store may have to load the model.
+        with contextlib.closing(Channel.connect(address, timeout_s)) as channel:
+            channel.send({"command": command}, request)
+            head, body = channel.receive()
+    except OSError as error:
+        raise Unavailable(f"The job runner did not answer: {error}") from None
+    if "error" in head:
+        raise from_wire(head)
+    return Response(body)
+
+
+def _job(context: RouteContext, fields: dict[str, Any]) -> dict[str, Any]:
+    queue = take(fields, "sqs_url", parsers.text, context.settings.job_queue)
+    attempts = 3
+    if dead_letters := take(fields, "sqs_dead_letter_queue", _mapping):
+        if not queue:
+            raise BadRequest("sqs_dead_letter_queue needs sqs_url; without it, the report lists failures.")
+        if not (arn := take(dead_letters, "arn", _queue_arn)):
+            raise BadRequest("sqs_dead_letter_queue has no arn.")
+        attempts = take(dead_letters, "max_receive_count", _ATTEMPTS, attempts)
+        _refuse_others(dead_letters, "sqs_dead_letter_queue")
+        dead_letters = {"arn": arn, "max_receive_count": attempts}
+    return {
+        "model": take(fields, "model", parsers.text) or context.client.only_model(),
+        "model_version": take(fields, "model_version", parsers.version),
+        "output": take(fields, "output", parsers.text),
+        "workers": take(fields, "workers", parsers.integer(1, 64), 1),
+        "attempts": take(fields, "attempts", _ATTEMPTS, attempts),
+        "timeout": take(fields, "timeout", parsers.number(0.001, 1e9)),
+        "payload": take(fields, "payload", parsers.choice("instances", "list")),
+        "config": take(fields, "config", _mapping, {}),
+        "sqs_url": queue,
+        "sqs_dead_letter_queue": dead_letters or None,
+    }
 
 
 def _input(fields: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
@@ -151,9 +144,3 @@ def _queue_arn(value: object) -> str:
     if not re.fullmatch(r"arn:[\w-]+:sqs:[\w-]+:\d+:[\w.-]+", str(value)):
         raise ValueError("a queue's ARN")
     return str(value)
-
-
-def add_routes(app: App, context: RouteContext) -> None:
-    routes = _Routes(context)
-    app.add_route("/jobs", routes, suffix="all")
-    app.add_route("/jobs/{job_id}", routes)

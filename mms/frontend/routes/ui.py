@@ -7,75 +7,73 @@ import falcon
 import orjson
 
 import mms
+from mms.catalog import Trait
 from mms.core.errors import NotFound, Unavailable
 from mms.core.logs import redact
 from mms.core.samples import sample_request
 from mms.core.signature import Signature, from_builtins
 from mms.frontend import descriptions
-from mms.frontend.route_context import App, RouteContext, send_json
+from mms.frontend.route_context import RouteContext
+from mms.ipc.messages import Response
 from mms.ipc.state import ModelRecord
 from mms.settings.model import ModelSettings
 
 _FOLDER = Path(__file__).parents[1] / "ui"
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# The files are read now, so that an upgrade on disk cannot pair a newer page with this server.
+_PAGE = (_FOLDER / "index.html").read_bytes()
+_ASSETS = {each.name: each.read_bytes() for each in _FOLDER.iterdir() if each.suffix in _TYPES}
 _HEADERS = {
-    "Content-Security-Policy": (
+    "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
     ),
-    "X-Frame-Options": "DENY",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
+    "x-frame-options": "DENY",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
 }
 _DEFAULTS = vars(ModelSettings())
 _ALWAYS_SHOWN = ("timeout", "batch_size", "job_queue_size", "device")
-_MAX_SAMPLE = 1_000_000  # a longer text stalls a browser; an image for ResNet fits
+_MAX_SAMPLE = 1_000_000  # A longer text stalls a browser, and an image for ResNet fits.
 
 
-class _File:
-    def __init__(self, path: Path) -> None:
-        # Read now, so that an upgrade on disk cannot pair a newer page with this server.
-        self._content = path.read_bytes()
-        self._type = f"{_TYPES[path.suffix]}; charset=utf-8"
-
-    def on_get(self, req: falcon.Request, resp: falcon.Response) -> None:
-        resp.set_headers(_HEADERS)
-        resp.content_type, resp.data = self._type, self._content
-
-    def on_get_slashed(self, req: falcon.Request, resp: falcon.Response) -> None:
-        # The page's links are relative, so that it works under a proxy's prefix.
-        resp.status, resp.location = 308, "../ui"
+def page(context: RouteContext, req: falcon.Request) -> Response:
+    return Response(_PAGE, "text/html; charset=utf-8", headers=_HEADERS)
 
 
-class _Routes:
-    is_management = True
+def redirect(context: RouteContext, req: falcon.Request) -> Response:
+    """The page's links are relative, so that it works under a proxy's prefix."""
+    return Response(b"", status=308, headers={"location": "../ui"})
 
-    def __init__(self, context: RouteContext) -> None:
-        self._settings = context.settings
-        self._client = context.client
 
-    def on_get_overview(self, req: falcon.Request, resp: falcon.Response) -> None:
-        """Every load in brief, and the one whose key is `open` in full: only that one's memory is read."""
-        state = self._client.state()
-        opened = state.models.get(req.get_param("open", default=""))
-        body = {
-            "version": mms.__version__,
-            "multiModel": self._settings.multi_model,
-            "hasStore": bool(self._settings.store),
-            "loads": [_in_brief(each) for each in state.models.values()],
-            "open": opened and _in_full(opened),
-        }
-        send_json(resp, body)
+def asset(context: RouteContext, req: falcon.Request, file: str) -> Response:
+    if file not in _ASSETS:
+        raise NotFound("Not Found")
+    return Response(_ASSETS[file], f"{_TYPES[Path(file).suffix]}; charset=utf-8", headers=_HEADERS)
 
-    def on_get_signatures(self, req: falcon.Request, resp: falcon.Response) -> None:
-        """It neither loads a model from the store nor wakes one that has no instance."""
-        key = req.get_param("key", required=True)
-        if not (model := self._client.state().models.get(key)):
-            raise NotFound(f"Model {key:.300} is not loaded yet.")
-        if not model.ready:
-            raise Unavailable(f"Model {key} has no instance to ask.")
-        found = self._client.ask("signatures", key=key)["models"]
-        send_json(resp, {"models": [_interface(name, from_builtins(each)) for name, each in found.items()]})
+
+def overview(context: RouteContext, req: falcon.Request) -> object:
+    """Every model in brief, and the one whose key is `open` in full. Only that one's memory is read."""
+    state = context.client.state()
+    opened = state.models.get(req.get_param("open", default=""))
+    return {
+        "version": mms.__version__,
+        "multiModel": context.settings.multi_model,
+        "hasStore": bool(context.settings.store),
+        "loads": [_in_brief(each) for each in state.models.values()],
+        "open": opened and _in_full(opened),
+    }
+
+
+def signatures(context: RouteContext, req: falcon.Request) -> object:
+    """It neither loads a model from the store nor wakes one that has no instance."""
+    key = req.get_param("key", required=True)
+    if not (model := context.client.state().models.get(key)):
+        raise NotFound(f"Model {key:.300} is not loaded yet.")
+    if not model.ready:
+        raise Unavailable(f"Model {key} has no instance to ask.")
+    found = context.client.ask("signatures", key=key)["models"]
+    return {"models": [_interface(name, from_builtins(each)) for name, each in found.items()]}
 
 
 def _in_brief(model: ModelRecord) -> dict[str, Any]:
@@ -86,6 +84,8 @@ def _in_brief(model: ModelRecord) -> dict[str, Any]:
         "status": model.status,
         "runtime": model.runtime,
         "convention": model.convention,
+        "hasTensors": Trait.TENSORS in model.traits,
+        "hasUserCode": Trait.USER_CODE in model.traits,
         "isMember": model.is_member,
         "ready": len(model.ready),
         "wanted": model.settings.min_worker,
@@ -111,15 +111,3 @@ def _interface(name: str, signatures: list[Signature]) -> dict[str, Any]:
     ]
     body = sample.body if sample and len(sample.body) <= _MAX_SAMPLE else None
     return {"name": name, "ports": ports, "sample": body}
-
-
-def add_routes(app: App, context: RouteContext) -> None:
-    page = _File(_FOLDER / "index.html")
-    app.add_route("/ui", page)
-    app.add_route("/ui/", page, suffix="slashed")
-    for path in _FOLDER.iterdir():
-        if path.suffix in _TYPES and path.suffix != ".html":
-            app.add_route(f"/ui/{path.name}", _File(path))
-    routes = _Routes(context)
-    for name in ("overview", "signatures"):
-        app.add_route(f"/ui/{name}", routes, suffix=name)

@@ -27,9 +27,9 @@ export function stateOf(load) {
   return load.ready ? READY : IDLE;
 }
 
-function kindOf({ runtime, convention }) {
-  const parts = [RUNTIMES[runtime] ?? runtime, CONVENTIONS[convention] ?? convention];
-  return parts.filter((each) => each !== "none").join(" + ");
+function kindOf({ runtime, convention, hasTensors, hasUserCode }) {
+  const parts = [hasTensors && (RUNTIMES[runtime] ?? runtime), hasUserCode && (CONVENTIONS[convention] ?? convention)];
+  return parts.filter(Boolean).join(" + ");
 }
 
 export function gather(loads, stored, history) {

@@ -45,7 +45,7 @@ export class Trial {
 
   /** The signature is asked for once, and only when an instance is there to give it. */
   async show(load) {
-    byId("signature").hidden = !load || load.runtime === "none" || load.isMember;
+    byId("signature").hidden = !load?.hasTensors || load.isMember;
     if (byId("signature").hidden || this.#hasAsked) return;
     setText(byId("signature-note"), load.ready ? "" : "It will appear once an instance is running.");
     if (!load.ready) return;
