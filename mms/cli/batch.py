@@ -12,7 +12,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from mms.cli import remote
 from mms.cli.arguments import Parser
-from mms.core.errors import Error
+from mms.cli.exits import Unreachable
+from mms.core.errors import Error, Unavailable
 
 _POLL_S = 0.25
 _OUTAGE_S = 60.0  # a server that restarts goes on with its jobs
@@ -110,10 +111,7 @@ def _report(server: remote.Remote, job_id: str, failures: int) -> Any:
     while True:
         try:
             return server.call("GET", "/jobs", params={"jobID": job_id, "limit": failures})["job_status"]
-        except Error as error:
-            if (
-                not (isinstance(error, remote.Unreachable) or error.status == 503)
-                or time.monotonic() > deadline
-            ):
+        except (Unreachable, Unavailable):
+            if time.monotonic() > deadline:
                 raise
         time.sleep(1)

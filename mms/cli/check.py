@@ -11,7 +11,7 @@ from mms.catalog import TFS_REST, Trait
 from mms.cli.arguments import Parser, resolve_settings
 from mms.client.client import Client
 from mms.core import attributes, logs
-from mms.core.errors import Error
+from mms.core.errors import Code, Error
 from mms.core.registration import Registration
 from mms.core.samples import Sample, sample_request
 from mms.core.signature import from_builtins
@@ -24,6 +24,7 @@ from mms.supervisor.resources import folders
 from mms.supervisor.server import supervising
 
 _MAX_REPLY = 200
+_REFUSED_INPUT = (Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE)
 
 
 def run(argv: list[str]) -> int:
@@ -120,7 +121,7 @@ class _Report:
             request = Request(sample.body.encode(), path=Route(name).path, operation=TFS_REST)
             reply = " ".join(self._client.invoke(name, request).read().decode(errors="replace").split())
         except Error as error:
-            if error.status == 400 and sample.guessed:
+            if error.code in _REFUSED_INPUT and sample.guessed:
                 _say("Trial", f"inconclusive: the model refused made-up data, so try real data.\n{error}")
                 return True
             _say("Problem", f"a request that fits {sample.signature} failed: {error}")

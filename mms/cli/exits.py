@@ -1,9 +1,6 @@
 """Failures with an exit code of their own. Any other exits with 1."""
 
-from mms.core.errors import Error
-
-INTERRUPTED = 130  # as a shell reports SIGINT
-CLOSED_PIPE = 141  # and SIGPIPE
+from mms.core.errors import Error, NoSuchModel
 
 
 class WrongUsage(Error):
@@ -12,10 +9,6 @@ class WrongUsage(Error):
 
 class Unreachable(Error):
     """No answer came from an mms server, so the call may or may not have taken effect."""
-
-
-class NoSuchModel(Error):
-    """The server has nothing under that name, or that version."""
 
 
 def code_of(error: Error) -> int:

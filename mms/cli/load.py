@@ -11,9 +11,9 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from mms.cli import output, remote
-from mms.cli.exits import NoSuchModel, WrongUsage
+from mms.cli.exits import WrongUsage
 from mms.cli.logs import Tail
-from mms.core.errors import BadRequest, Error
+from mms.core.errors import BadRequest, Error, NoSuchModel
 from mms.core.logs import printable
 from mms.settings.declare import flag_name
 from mms.settings.model import MODEL_SETTINGS

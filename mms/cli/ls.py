@@ -7,9 +7,9 @@ import textwrap
 from typing import Any
 
 from mms.cli import output, remote
-from mms.core.errors import Error
+from mms.core.errors import Error, NotFound
 
-_WHOLE_LIST = 1_000_000  # as one page, so that loads and unloads meanwhile cannot shift the entries
+_WHOLE_LIST = 1_000_000  # One page keeps loads and unloads from shifting the entries meanwhile.
 _KEYS = {"mms_instances": "instances", "mms_memory_bytes": "memoryUsage", "mms_requests_total": "requests"}
 _SAMPLE = re.compile(rf'^({"|".join(_KEYS)})\{{model="([^"]*)".*\}} (\S+)$', re.MULTILINE)
 
@@ -34,18 +34,11 @@ def run(argv: list[str]) -> int:
     return 0
 
 
-def _entries(server: remote.Remote, path: str) -> list[dict[str, Any]]:
-    entries, token = [], "0"
-    while token:
-        try:
-            page = server.call("GET", path, params={"limit": _WHOLE_LIST, "next_page_token": token})
-        except Error as error:
-            if (path, error.status) == ("/store", 404):
-                raise Error("the server has no store; start it with --store") from None
-            raise
-        entries += page["models"]
-        token = page.get("nextPageToken")
-    return entries
+def _entries(server: remote.Remote, path: str) -> Any:
+    try:
+        return server.call("GET", path, params={"limit": _WHOLE_LIST})["models"]
+    except NotFound:  # Of the two lists, only the store's can be missing.
+        raise Error("the server has no store; start it with --store") from None
 
 
 def _usage(server: remote.Remote) -> collections.Counter[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import sys
 
 from mms import __version__
@@ -49,8 +50,8 @@ def main() -> None:
         print(f"mms: {output.harmless(error.message)}", file=sys.stderr)
         code = exits.code_of(error)
     except KeyboardInterrupt:
-        code = exits.INTERRUPTED
+        code = 128 + signal.SIGINT  # A shell reports a signal in this way.
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for what is still buffered
-        code = exits.CLOSED_PIPE
+        code = 128 + signal.SIGPIPE
     sys.exit(code)

@@ -3,7 +3,6 @@
 import argparse
 import ipaddress
 import os
-import re
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
@@ -11,10 +10,9 @@ from urllib.parse import urlsplit
 import requests
 
 from mms.cli.arguments import Parser
-from mms.cli.exits import NoSuchModel, WrongUsage
-from mms.cli.exits import Unreachable as Unreachable
+from mms.cli.exits import Unreachable, WrongUsage
 from mms.core import logs
-from mms.core.errors import Error
+from mms.core.errors import NO_SUCH_MODEL_HEADER, Error, NoSuchModel, NotFound, Unavailable
 from mms.core.names import NAME
 from mms.settings import parsers
 
@@ -22,8 +20,7 @@ T = TypeVar("T")
 
 _DEFAULT_SERVER = "http://localhost:8080"
 _CONNECT_S = 5.0
-# Other things give 404 too: a handler, a load's url, a route.
-_NO_SUCH_MODEL = re.compile(rf"Model {NAME.pattern} (version \S+ )?is not ")
+_ERRORS = {each.status: each for each in (NotFound, Unavailable)}
 
 
 class Command(Parser):
@@ -107,9 +104,9 @@ class Remote:
                 " but not as an mms server does; check --server"
             )
         if not reply.ok:
-            cause = _cause(reply)
-            is_missing = reply.status_code == 404 and _NO_SUCH_MODEL.match(cause)
-            raise (NoSuchModel if is_missing else Error)(cause, reply.status_code)
+            if NO_SUCH_MODEL_HEADER in reply.headers:
+                raise NoSuchModel(_cause(reply))
+            raise _ERRORS.get(reply.status_code, Error)(_cause(reply), reply.status_code)
         return reply
 
     def call(self, method: str, path: str, timeout: float | None = 600, **options: Any) -> Any:

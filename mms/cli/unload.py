@@ -1,7 +1,7 @@
 """`mms unload`."""
 
 from mms.cli import output, remote
-from mms.cli.exits import NoSuchModel
+from mms.core.errors import NoSuchModel
 
 
 def run(argv: list[str]) -> int:

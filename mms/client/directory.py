@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from mms.catalog import INVOKE
 from mms.client import control, versions
-from mms.core.errors import BadRequest, DeadlineExceeded, NotFound, NotLoaded, NotServing
+from mms.core.errors import BadRequest, DeadlineExceeded, NoSuchModel, NotLoaded, NotServing
 from mms.core.names import NAME
 from mms.ipc.frames import Header
 from mms.ipc.messages import Request
@@ -110,7 +110,7 @@ class Directory:
                 raise NotLoaded(f"Model {name} is not loaded yet.")
             raise NotServing(f"Model {name} is still loading.")
         if self._settings.platform_managed:  # A 404 makes the platform load it again.
-            raise NotFound(f"Model {name} is not loaded yet. It failed: {model.error}")
+            raise NoSuchModel(f"Model {name} is not loaded yet. It failed: {model.error}")
         raise NotServing(f"Model {name} has failed: {model.error}")
 
 

@@ -3,6 +3,8 @@
 import enum
 from typing import Any, Self
 
+NO_SUCH_MODEL_HEADER = "x-no-such-model"  # An HTTP reply has it if its error is a NoSuchModel.
+
 
 class Code(enum.IntEnum):
     """The status codes of gRPC and TensorFlow, which share their numbers."""
@@ -94,7 +96,11 @@ class NotFound(Error):
     status = 404
 
 
-class NotLoaded(NotFound):
+class NoSuchModel(NotFound):
+    """What is missing is a model or its version, and not a route, a file or a job."""
+
+
+class NotLoaded(NoSuchModel):
     """No loaded model has the name or the version, so the request reached none."""
 
 

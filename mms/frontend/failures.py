@@ -7,7 +7,7 @@ import time
 import falcon
 import orjson
 
-from mms.core.errors import Error
+from mms.core.errors import NO_SUCH_MODEL_HEADER, Error, NoSuchModel
 from mms.frontend.http.request import HttpRequest
 from mms.ipc.messages import JSON, Response
 
@@ -36,7 +36,9 @@ def as_response(cause: Exception, request: HttpRequest, model: str | None = None
             "type": falcon.code_to_http_status(error.status)[4:],
             "message": error.message,
         }
-    headers = {"retry-after": "1"} if error.status == 503 else None
+    headers = {"retry-after": "1"} if error.status == 503 else {}
+    if isinstance(error, NoSuchModel):
+        headers[NO_SUCH_MODEL_HEADER] = "true"
     return Response(orjson.dumps(body, option=orjson.OPT_APPEND_NEWLINE), JSON, error.status, headers)
 
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Protocol, TypeVar
 
-from mms.core.errors import Error, Exhausted
+from mms.core.errors import Error
 from mms.core.units import MIB
 from mms.jobs import inputs, sqs
 from mms.jobs.database import JobDatabase
 from mms.jobs.local_queue import LocalQueue
 from mms.jobs.spec import COMPLETION, Batch, Interrupted, Source, Spec, Status
 from mms.jobs.sqs_queue import SqsQueue
-from mms.jobs.target import JobContext, ModelLost
+from mms.jobs.target import JobContext, ModelLost, ModelTooLarge
 
 T = TypeVar("T")
 
@@ -60,9 +60,10 @@ class Job:
             pass
         except _TimedOut:
             self._end(Status.TIMED_OUT, f"The job did not end within {self._spec.timeout:g} s.")
+        except ModelTooLarge as error:
+            self._end(Status.WORKER_OOM, error.message)
         except ModelLost as error:
-            is_short = error.status == Exhausted.status
-            self._end(Status.WORKER_OOM if is_short else Status.WORKER_ERROR, error.message)
+            self._end(Status.WORKER_ERROR, error.message)
         except (Error, sqs.Gone) as error:
             self._end(Status.ENQUEUE_FAILED, str(error))
         except Exception as error:

@@ -3,11 +3,12 @@
 import dataclasses
 import threading
 import time
+from http import HTTPStatus
 
 from mms.catalog import INVOKE, JOB_COMPLETE, Trait
 from mms.client.client import Client
 from mms.core import logs
-from mms.core.errors import BadRequest, DeadlineExceeded, Error, NotLoaded, NotServing, Unavailable
+from mms.core.errors import BadRequest, Code, Error, Exhausted, NotLoaded, NotServing, Unavailable
 from mms.ipc.messages import BATCH_ID, JSON, Request, Response
 from mms.ipc.paths import JobPaths, Paths
 from mms.ipc.state import ModelRecord, ModelStatus
@@ -24,6 +25,10 @@ _MAX_ERROR = 2000
 
 class ModelLost(Error):
     """No batch can run here."""
+
+
+class ModelTooLarge(ModelLost):
+    """The job's own copy of the model did not fit."""
 
 
 class JobContext:
@@ -106,7 +111,8 @@ class Target:
                     self._context.client.ask("load_for_job", key=model.key, **job)
                 except Error as error:
                     self._pause(_RETRY_S)  # if the server is stopping, the signal comes by then
-                    raise ModelLost(error.message, error.status) from None
+                    failure = ModelTooLarge if isinstance(error, Exhausted) else ModelLost
+                    raise failure(error.message) from None
             self._name, self._traits = model.name, model.traits
 
     def _wait_until_ready(self) -> ModelRecord:
@@ -147,14 +153,19 @@ class Target:
             except Error as error:
                 if batch.number == COMPLETION:
                     raise
-                if error.status == DeadlineExceeded.status and throttle.is_wanted(self._name):
+                if error.code is Code.DEADLINE_EXCEEDED and throttle.is_wanted(self._name):
                     if (timeouts := timeouts + 1) > _EXCUSED_TIMEOUTS:
                         raise
-                # A 503 from user code is no sign of overload: handle() gives one for any exception.
-                elif error.status != 429 and (error.status != 503 or Trait.USER_CODE in self._traits):
+                elif not self._is_overload(error):
                     self._pause(0)
                     raise
             self._pause(_RETRY_S)
+
+    def _is_overload(self, error: Error) -> bool:
+        """User code asks for a pause with 429. Its 503 may stand for any exception."""
+        if error.code is Code.UNAVAILABLE:
+            return Trait.USER_CODE not in self._traits
+        return error.status == HTTPStatus.TOO_MANY_REQUESTS
 
     def _call(self, batch: Batch) -> tuple[Response, bytes]:
         context, spec = self._context, self._spec

@@ -30,6 +30,7 @@ def evaluate(
                 raise DeadlineExceeded("the workflow's timeout passed before it began")
             return _run(step, [results[each] for each in step.arguments], call)
         except Error as error:
+            # The class is dropped, or a member's NotServing would say that the workflow never ran.
             raise Error(f"{step} failed: {error}", error.status) from None
 
     while order.is_active():

@@ -126,6 +126,13 @@ def test_a_reply_cannot_drive_the_terminal(server, echo, terminal):
     assert read_until(terminal[0], "\n").strip() == ESCAPED
 
 
+def test_a_handlers_own_404_is_not_a_missing_model(mms, server, tmp_path):
+    refuse = "raise __import__('mms.service').service.PredictionException('Model x is not known', 404)"
+    server.load("m", write_files(tmp_path, {"handler.py": f"def handle(data, _):\n if data: {refuse}"}))
+    assert "Model x is not known" in mms("predict", "m", "1", code=1)
+    assert "version 2 is not loaded" in mms("predict", "m", "1", "--version", 2, code=4)
+
+
 def test_a_failed_load_gives_the_cause_and_leaves_nothing(mms, server, tmp_path):
     write_files(tmp_path, {"handler.py": f"def handle(data, context): raise ValueError({HOSTILE!r})"})
     cause = mms("load", "broken", tmp_path, code=1)
@@ -180,6 +187,7 @@ def test_a_store_behind_a_token(start_server, echo):
         ("predict m @absent.json", 2, "cannot read absent.json"),
         ("ls --server localhost:8080", 2, "such as http://"),
         ("logs ghost", 4, "ghost is not loaded"),
+        ("scale ghost 1", 4, "ghost is not loaded"),
     ],
 )
 def test_a_failure_is_one_line_and_an_exit_code(mms, arguments, code, words):

@@ -3,7 +3,9 @@ import signal
 import subprocess
 import threading
 
-from tests.jobs.support import calls, doubler, ended, items, report, results, submit
+import pytest
+
+from tests.jobs.support import PREDICTOR, calls, doubler, ended, items, report, results, submit
 from tests.support.packing import write_files
 from tests.support.server import error_of
 from tests.support.system import MMS, ROOT, wait_for
@@ -104,6 +106,15 @@ def test_a_predictor_has_a_hidden_load_for_each_job(server, tmp_path):
     assert report(server, stopped)["status"] == "status_stopped"
     assert len(calls(tmp_path, stopped)) == 1
     assert calls(tmp_path, "complete") == [f"complete {job} {{'a': 1, 'b': 2}}"]
+
+
+@pytest.mark.parametrize(
+    ("exception", "status"), [("MemoryError", "status_worker_oom"), ("ValueError", "status_worker_error")]
+)
+def test_a_predictor_that_cannot_load_for_its_job_ends_it(server, tmp_path, exception, status):
+    predictor = PREDICTOR.replace("self.config, self.spec = config, job_spec", f"raise {exception}")
+    server.load("double", write_files(doubler(tmp_path), {"predictor.py": predictor}))
+    assert ended(server, submit(server, **items([1])))["status"] == status
 
 
 def test_the_example_through_the_command(server, tmp_path):

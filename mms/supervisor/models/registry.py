@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from mms.core import logs
-from mms.core.errors import Conflict, Error, NotFound, Unavailable
+from mms.core.errors import Conflict, Error, NoSuchModel, Unavailable
 from mms.core.registration import Registration
 from mms.ipc.frames import Header
 from mms.ipc.state import ModelStatus, WhilePending
@@ -43,10 +43,10 @@ class Registry:
         ]
 
     def named(self, name: str, version: str | None = None) -> list[Model]:
-        """Without a version, every load under the name. Raises NotFound if there is none."""
+        """Without a version, every load under the name. Raises NoSuchModel if there is none."""
         found = [each for each in self.models.values() if each.registration.name == name]
         if not (found := [each for each in found if version in (None, each.version)]):
-            raise NotFound(f"Model {name}{f' version {version}' if version else ''} is not loaded yet.")
+            raise NoSuchModel(f"Model {name}{f' version {version}' if version else ''} is not loaded yet.")
         return found
 
     def has(self, name: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from mms import sources
 from mms.core import logs
-from mms.core.errors import CannotFit, Conflict, Error, Exhausted, NotFound, Unavailable
+from mms.core.errors import CannotFit, Conflict, Error, Exhausted, NoSuchModel, Unavailable
 from mms.core.registration import StoreRegistration
 from mms.ipc.frames import Header
 from mms.ipc.state import ModelStatus
@@ -127,7 +127,7 @@ class Store:
             snapshot = good.snapshot
         if not snapshot:
             await self._disk.prune(name)
-            raise NotFound(f"Model {name} is not loaded yet, and is not in the store.")
+            raise NoSuchModel(f"Model {name} is not loaded yet, and is not in the store.")
         if good and good.snapshot.fingerprint == snapshot.fingerprint:
             good = None
         if (refusal := self._refusal(name, snapshot)) and (not good or self._refusal(name, good.snapshot)):
