@@ -1,4 +1,4 @@
-"""A job's files, local or in S3, held to the rules that models are."""
+"""A job's files, local or in S3, under the same roots and prefixes as models."""
 
 import contextlib
 import io
@@ -13,9 +13,10 @@ from mms import sources
 from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden
 from mms.core.units import MIB
-from mms.jobs import aws
 from mms.loading.roots import Roots
 from mms.settings.server import Settings
+from mms.sources import aws, s3
+from mms.sources.urls import split_bucket
 
 
 class Files:
@@ -38,14 +39,12 @@ class Files:
     def find(self, location: str) -> Iterator[str]:
         """The file itself, a folder's files that are not hidden, or the objects with this prefix."""
         with aws.failing_as(f"list {location}"):
-            if s3 := _in_s3(location):
-                for page in (
-                    aws.client("s3").get_paginator("list_objects_v2").paginate(**_named(s3, "Prefix"))
-                ):
-                    urls = (f"s3://{s3[0]}/{each['Key']}" for each in page.get("Contents", ()))
-                    yield from (
-                        url for url in urls if url[-1] != "/" and sources.is_within(url, self._prefixes)
-                    )
+            if sources.is_remote(location):
+                bucket, prefix = split_bucket(location)
+                for file in s3.list_objects(aws.client("s3"), bucket, prefix):
+                    url = f"s3://{bucket}/{file.path}"
+                    if not url.endswith("/") and sources.is_within(url, self._prefixes):
+                        yield url
             elif os.path.isfile(location):
                 yield location
             else:
@@ -54,15 +53,15 @@ class Files:
     @contextlib.contextmanager
     def open(self, location: str) -> Iterator[IO[bytes]]:
         with aws.failing_as(f"read {location}"):
-            if s3 := _in_s3(location):
+            if sources.is_remote(location):
                 # A download that idled while the queue was full would be cut off, so it is read by ranges.
-                yield io.BufferedReader(_Object(s3), 4 * MIB)
+                yield io.BufferedReader(_Object(location), 4 * MIB)
             else:
                 with open(self.check(location), "rb") as file:
                     yield file
 
     def make_folder(self, folder: str) -> None:
-        if not _in_s3(folder):
+        if not sources.is_remote(folder):
             with aws.failing_as(f"make the output folder {folder}"):
                 os.makedirs(folder, exist_ok=True)
 
@@ -70,8 +69,8 @@ class Files:
         """Nobody sees a part of the file, and writing it again replaces it."""
         location = self.check(f"{folder.rstrip('/')}/{name}")
         with aws.failing_as(f"write {location}"):
-            if s3 := _in_s3(location):
-                aws.client("s3").put_object(**_named(s3, "Key"), Body=content)
+            if sources.is_remote(location):
+                aws.client("s3").put_object(**_object_name(location), Body=content)
                 return
             (staging := _staging(job_id, folder)).mkdir(parents=True, exist_ok=True)
             with (staged := Path(self.check(str(staging)), uuid.uuid4().hex)).open("wb") as file:
@@ -80,13 +79,13 @@ class Files:
                 os.fsync(file.fileno())
             os.replace(staged, location)
 
-    def tidy(self, job_id: str, folder: str | None) -> None:
+    def remove_partial(self, job_id: str, folder: str | None) -> None:
         """Remove what killed writers have left."""
-        if folder and not _in_s3(folder):
+        if folder and not sources.is_remote(folder):
             shutil.rmtree(_staging(job_id, folder), ignore_errors=True)
 
     def _walk(self, folder: str) -> Iterator[str]:
-        with os.scandir(folder) as entries:  # not os.walk, which holds a whole folder's names
+        with os.scandir(folder) as entries:  # os.walk would hold a whole folder's names.
             for entry in entries:
                 if entry.name.startswith("."):
                     continue
@@ -99,8 +98,8 @@ class Files:
 class _Object(io.RawIOBase):
     """One version of an S3 object."""
 
-    def __init__(self, s3: tuple[str, str]) -> None:
-        self._name, self._position = _named(s3, "Key"), 0
+    def __init__(self, url: str) -> None:
+        self._name, self._position = _object_name(url), 0
         self._head = aws.client("s3").head_object(**self._name)
 
     def readable(self) -> bool:
@@ -116,13 +115,9 @@ class _Object(io.RawIOBase):
         return len(data)
 
 
-def _in_s3(location: str) -> tuple[str, str] | None:
-    bucket, _, key = location.removeprefix("s3://").partition("/")
-    return (bucket, key) if location.startswith("s3://") else None
-
-
-def _named(s3: tuple[str, str], role: str) -> dict[str, str]:
-    return {"Bucket": s3[0], role: s3[1]}
+def _object_name(url: str) -> dict[str, str]:
+    bucket, key = split_bucket(url)
+    return {"Bucket": bucket, "Key": key}
 
 
 def _staging(job_id: str, folder: str) -> Path:

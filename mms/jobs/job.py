@@ -135,7 +135,7 @@ class Job:
         return Status.COMPLETED_WITH_FAILURES if first else Status.SUCCEEDED, None
 
     def _end(self, status: Status, error: str | None) -> None:
-        self._context.files.tidy(
+        self._context.files.remove_partial(
             self._id, self._spec.output
         )  # first: whoever sees the end may list the folder
         self._database.end(self._id, status, error)
@@ -146,5 +146,5 @@ class Job:
             self._queue.close(has_ended=bool(row["end_time"]))
         if row["end_time"]:
             log.info("job %s: %s %s", self._id, row["status"], row["error"] or "")
-            self._context.files.tidy(self._id, self._spec.output)
+            self._context.files.remove_partial(self._id, self._spec.output)
             self._context.release(self._id)

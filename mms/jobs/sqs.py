@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, Self
 
-from mms.jobs import aws
+from mms.sources import aws
 
 FORMAT = 1
 LARGEST_BATCH = 120 * 1024  # quoting can double it, and a message holds 256 KiB

@@ -1,4 +1,4 @@
-"""gs://, through google-cloud-storage, which finds the credentials and reads STORAGE_EMULATOR_HOST."""
+"""The source for gs:// URLs. Google's library finds the credentials, and reads STORAGE_EMULATOR_HOST."""
 
 import base64
 import contextlib
@@ -8,29 +8,29 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mms.sources.buckets import scan_bucket
+from mms.sources import source
 from mms.sources.snapshots import File, Snapshot, changed
-from mms.sources.source import CONNECT_S, LOOK_S, TRANSFER_S, Checksum, Part, Write, missing_extra, unreadable
+from mms.sources.source import CONNECT_S, LIST_S, TRANSFER_S, Checksum, Part, Write
 from mms.sources.urls import as_prefix, split_bucket
 
 READS_SPANS = True
-_LOOK = {"timeout": (CONNECT_S, LOOK_S), "retry": None}  # the library would retry for two minutes
+_LIST_OPTIONS = {"timeout": (CONNECT_S, LIST_S), "retry": None}  # The library retries for two minutes.
 
 
 def children(url: str) -> Iterator[str]:
     prefix = as_prefix(split_bucket(url)[1])
     with _connect(url) as bucket:
-        blobs = bucket.list_blobs(prefix=prefix, delimiter="/", **_LOOK)
+        blobs = bucket.list_blobs(prefix=prefix, delimiter="/", **_LIST_OPTIONS)
         yield from (each.name.removeprefix(prefix) for each in blobs)
-        yield from (each.removeprefix(prefix) for each in blobs.prefixes)  # filled as the pages are read
+        yield from (each.removeprefix(prefix) for each in blobs.prefixes)  # Reading the pages fills it.
 
 
 def scan(url: str, allowed: Sequence[str] | None) -> Snapshot | None:
     with _connect(url) as bucket:
-        return scan_bucket(
+        return source.scan_bucket(
             url,
-            lambda key: _file(blob) if (blob := bucket.get_blob(key, **_LOOK)) else None,
-            lambda prefix: map(_file, bucket.list_blobs(prefix=prefix, **_LOOK)),
+            lambda key: _file(blob) if (blob := bucket.get_blob(key, **_LIST_OPTIONS)) else None,
+            lambda prefix: map(_file, bucket.list_blobs(prefix=prefix, **_LIST_OPTIONS)),
         )
 
 
@@ -38,12 +38,12 @@ def read(part: Part, write: Write) -> Checksum | None:
     with _connect(part.url) as bucket:
         from google.api_core.exceptions import NotFound
 
-        blob = bucket.get_blob(split_bucket(part.url)[1], **_LOOK)
+        blob = bucket.get_blob(split_bucket(part.url)[1], **_LIST_OPTIONS)
         if not blob or _file(blob).stamp != part.file.stamp:
             raise changed(part.url)
         checksum = Checksum("crc32c", base64.b64decode(blob.crc32c)) if blob.crc32c else None
         try:
-            blob.download_to_file(  # of this generation only
+            blob.download_to_file(  # It reads only this generation.
                 types.SimpleNamespace(write=write),
                 start=part.span[0] if part.span else None,
                 end=part.span[-1] if part.span else None,
@@ -70,16 +70,16 @@ def _connect(url: str) -> Iterator[Any]:
         from requests import RequestException
         from urllib3.exceptions import HTTPError
     except ImportError as error:
-        raise missing_extra(url, "google-cloud-storage", "gcs") from error
+        raise source.missing_extra(url, "google-cloud-storage", "gcs") from error
     try:
         yield _client(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST")).bucket(split_bucket(url)[0])
     except (GoogleAPIError, GoogleAuthError, RequestException, HTTPError, ValueError, IndexError) as error:
-        raise unreadable(url, error) from error
+        raise source.unreadable(url, error) from error
 
 
 @functools.lru_cache(8)
 def _client(pid: int, emulator: str | None) -> Any:
-    """One for each process, because a fork must not share its connections."""
+    """Each process has its own, because a fork must not share its connections."""
     from google.cloud.storage import Client
 
     return Client.create_anonymous_client() if emulator else Client(project=None)

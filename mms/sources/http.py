@@ -1,4 +1,4 @@
-"""http:// and https://, for single files."""
+"""The source for http:// and https:// URLs, which name single files."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden
 from mms.core.names import NAME
 from mms.sources.snapshots import File, Snapshot, changed
-from mms.sources.source import CHUNK_BYTES, CONNECT_S, LOOK_S, TRANSFER_S, Part, Write, unreadable
+from mms.sources.source import CHUNK_BYTES, CONNECT_S, LIST_S, TRANSFER_S, Part, Write, unreadable
 from mms.sources.urls import is_within
 
 READS_SPANS = False
@@ -22,7 +22,7 @@ _ABSENT = (404, 410)
 
 class _Session(requests.Session):
     def get_redirect_target(self, resp: requests.Response) -> None:
-        """None, or requests would read a redirect's whole body even when told not to follow it."""
+        """Given a target, requests would read a redirect's whole body even when told not to follow it."""
 
 
 def children(url: str) -> Iterator[str]:
@@ -30,7 +30,7 @@ def children(url: str) -> Iterator[str]:
 
 
 def scan(url: str, allowed: Sequence[str] | None) -> Snapshot | None:
-    with _get(url, allowed, LOOK_S) as reply:  # not HEAD, which a signed url does not permit
+    with _get(url, allowed, LIST_S) as reply:  # A signed URL does not permit HEAD.
         return None if reply.status_code in _ABSENT else Snapshot(url, (_file(url, reply),), is_file=True)
 
 
@@ -38,7 +38,7 @@ def read(part: Part, write: Write) -> None:
     with _get(part.url, part.allowed, TRANSFER_S) as reply:
         if reply.status_code in _ABSENT or _file(part.url, reply) != part.file:
             raise changed(part.url)
-        # As stored: some servers label a .tar.gz as encoded. And as it comes, so that a cancel is noticed.
+        # Some servers label a .tar.gz as encoded, so nothing is decoded. Short reads let a cancel through.
         while chunk := reply.raw.read1(CHUNK_BYTES, decode_content=False):
             write(chunk)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from mms.core.names import NAME
 from mms.sources import local
-from mms.sources.schemes import source_of
 from mms.sources.snapshots import SUFFIXES, Snapshot, is_hidden
+from mms.sources.source import source_of
 
-_FORMS = ("/", *SUFFIXES)  # where several have one name, the first wins
+_FORMS = ("/", *SUFFIXES)  # Where several have one name, the first wins.
 _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".crdownload")
 
 
@@ -18,7 +18,7 @@ def snapshot(url: str, allowed: Sequence[str] | None = None) -> Snapshot | None:
 
 
 def entries(store_url: str) -> dict[str, str]:
-    """Each model's name, to its url. Raises Unavailable."""
+    """The URL of each model, by name. Raises Unavailable."""
     return _models(store_url, source_of(store_url).children(store_url))
 
 

@@ -1,4 +1,4 @@
-"""Paths on this host. Links are followed."""
+"""The source for paths on this host. Links are followed."""
 
 import contextlib
 import errno
@@ -27,7 +27,7 @@ def require_folder(url: str) -> str:
 def children(url: str) -> Iterator[str]:
     with _reading(url), os.scandir(path_of(url)) as found:
         for each in found:
-            with contextlib.suppress(OSError):  # a link to itself
+            with contextlib.suppress(OSError):  # It may be a link to itself.
                 if each.is_dir():
                     yield f"{each.name}/"
                 elif each.is_file():
@@ -47,7 +47,7 @@ def scan(url: str, allowed: Sequence[str] | None) -> Snapshot | None:
 
 
 def read(part: Part, write: Write) -> None:
-    for chunk in _chunks(part):  # apart, so that a failure to write is not blamed on the source
+    for chunk in _chunks(part):  # A failure to write must not be blamed on the source.
         write(chunk)
 
 
@@ -74,7 +74,7 @@ def _walk(top: str) -> Iterator[File]:
         above = (*above, folder)
         try:
             names = os.listdir(folder)
-        except FileNotFoundError:  # removed during the walk
+        except FileNotFoundError:  # It was removed during the walk.
             continue
         if (left := left - len(names)) < 0:
             raise too_many_files(top)

@@ -1,36 +1,23 @@
-"""s3://, through boto3, which finds the credentials and reads AWS_ENDPOINT_URL."""
+"""The source for s3:// URLs."""
 
 import contextlib
 import functools
-import os
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mms.sources.buckets import scan_bucket
+from mms.sources import aws, source
 from mms.sources.snapshots import File, Snapshot, changed
-from mms.sources.source import (
-    CHUNK_BYTES,
-    CONNECT_S,
-    LOOK_S,
-    TRANSFER_S,
-    Checksum,
-    Part,
-    Write,
-    missing_extra,
-    unreadable,
-)
+from mms.sources.source import CONNECT_S, LIST_S, TRANSFER_S, Checksum, Part, Write
 from mms.sources.urls import as_prefix, split_bucket
 
 READS_SPANS = True
-_MAKING = threading.Lock()
 
 
 def children(url: str) -> Iterator[str]:
     bucket, key = split_bucket(url)
     prefix = as_prefix(key)
-    with _connect(url, LOOK_S) as s3:
+    with _connect(url, LIST_S) as s3:
         for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, Delimiter="/"):
             yield from (each["Prefix"].removeprefix(prefix) for each in page.get("CommonPrefixes", ()))
             yield from (each["Key"].removeprefix(prefix) for each in page.get("Contents", ()))
@@ -38,9 +25,9 @@ def children(url: str) -> Iterator[str]:
 
 def scan(url: str, allowed: Sequence[str] | None) -> Snapshot | None:
     bucket = split_bucket(url)[0]
-    with _connect(url, LOOK_S) as s3:
-        return scan_bucket(
-            url, functools.partial(_describe, s3, bucket), functools.partial(_list, s3, bucket)
+    with _connect(url, LIST_S) as s3:
+        return source.scan_bucket(
+            url, functools.partial(_describe, s3, bucket), functools.partial(list_objects, s3, bucket)
         )
 
 
@@ -55,7 +42,7 @@ def read(part: Part, write: Write) -> Checksum | None:
                 raise changed(part.url) from None
             raise
         with contextlib.closing(reply["Body"]) as body:
-            for chunk in body.iter_chunks(CHUNK_BYTES):
+            for chunk in body.iter_chunks(source.CHUNK_BYTES):
                 write(chunk)
     # An ETag is the MD5 only of an object that was uploaded whole, not under KMS, to an ordinary bucket.
     digest = re.fullmatch(r'"([0-9a-f]{32})"', part.file.stamp)
@@ -73,7 +60,7 @@ def _describe(s3: Any, bucket: str, key: str) -> File | None:
     return File(key, reply["ContentLength"], reply["ETag"])
 
 
-def _list(s3: Any, bucket: str, prefix: str) -> Iterator[File]:
+def list_objects(s3: Any, bucket: str, prefix: str) -> Iterator[File]:
     for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
         yield from (File(each["Key"], each["Size"], each["ETag"]) for each in page.get("Contents", ()))
 
@@ -89,25 +76,8 @@ def _connect(url: str, timeout_s: float) -> Iterator[Any]:
         from botocore.exceptions import BotoCoreError, ClientError
         from urllib3.exceptions import HTTPError
     except ImportError as error:
-        raise missing_extra(url, "boto3", "s3") from error
+        raise source.missing_extra(url, "boto3", "s3") from error
     try:
-        with _MAKING:
-            client = _client(timeout_s, os.getpid(), os.environ.get("AWS_ENDPOINT_URL"))
-        yield client
+        yield aws.client("s3", attempts=2, connect_timeout=CONNECT_S, read_timeout=timeout_s)
     except (BotoCoreError, ClientError, HTTPError, ValueError) as error:
-        raise unreadable(url, error) from error
-
-
-@functools.lru_cache(8)
-def _client(timeout_s: float, pid: int, endpoint: str | None) -> Any:
-    """One for each process and endpoint: it is slow to make, and a fork must not share its connections."""
-    import boto3
-    from botocore.config import Config
-
-    config = Config(
-        connect_timeout=CONNECT_S,
-        read_timeout=timeout_s,
-        retries={"mode": "standard", "total_max_attempts": 2},
-        max_pool_connections=64,
-    )
-    return boto3.Session().client("s3", config=config)
+        raise source.unreadable(url, error) from error

@@ -15,9 +15,9 @@ SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".mar", *MODEL_SUFFIXES)  # Such 
 
 
 class File(NamedTuple):
-    path: str  # below the snapshot's url, or the name of a lone file
-    size: int | None  # an HTTP server need not tell
-    stamp: str  # changes with the content: an ETag, a generation or a time
+    path: str  # This is relative to the snapshot's URL, or is the name of a lone file.
+    size: int | None  # An HTTP server need not tell.
+    stamp: str  # This ETag, generation or time changes with the content.
     is_executable: bool = False
 
 

@@ -15,15 +15,15 @@ import google_crc32c
 
 from mms.core import logs
 from mms.core.errors import BadRequest, Error, TooLarge, Unavailable
-from mms.sources.schemes import is_remote, source_of
+from mms.core.units import MIB
 from mms.sources.snapshots import File, Snapshot
-from mms.sources.source import CHUNK_BYTES, Checksum, Part, unreadable
+from mms.sources.source import CHUNK_BYTES, Checksum, Part, source_of, unreadable
+from mms.sources.urls import is_remote
 
 PART_BYTES = 32 << 20
 REPORT_S = 2.0
 _THREADS = 8
-_PAUSES_S = (0.2, 1.0)  # before each further try
-_MIB = 1 << 20
+_PAUSES_S = (0.2, 1.0)  # One comes before each further try.
 _HASHERS: dict[str, Callable[[], Any]] = {
     "md5": lambda: hashlib.md5(usedforsecurity=False),
     "crc32c": google_crc32c.Checksum,
@@ -74,7 +74,7 @@ def _check(snapshot: Snapshot, max_bytes: int) -> None:
 
 
 def _too_large(snapshot: Snapshot, max_bytes: int) -> TooLarge:
-    return TooLarge(f"{logs.redact(snapshot.url)} is larger than the limit of {max_bytes / _MIB:g} MiB")
+    return TooLarge(f"{logs.redact(snapshot.url)} is larger than the limit of {max_bytes / MIB:g} MiB")
 
 
 def _link_unchanged(snapshot: Snapshot, staging: Path, old: Snapshot, place: Path) -> set[File]:
@@ -85,7 +85,7 @@ def _link_unchanged(snapshot: Snapshot, staging: Path, old: Snapshot, place: Pat
             if file.stamp and (folder / file.path).stat().st_size == file.size:
                 os.link(folder / file.path, staging / file.path)
                 linked.add(file)
-        except OSError:  # evicted meanwhile, or on another file system
+        except OSError:  # It was evicted meanwhile, or is on another file system.
             continue
     return linked
 
@@ -104,7 +104,7 @@ class _Transfer:
         self._source, self._shown = source_of(snapshot.url), logs.redact(snapshot.url)
         self._failed = threading.Event()
         self._received: dict[tuple[File, range | None], int] = {}
-        self._unchecked: dict[File, Checksum] = {}  # of files that came in several parts
+        self._unchecked: dict[File, Checksum] = {}  # These files came in several parts.
 
     def run(self, files: Sequence[File], report: Callable[[str], None]) -> None:
         parts = [part for each in files for part in self._split(each)]
@@ -114,7 +114,7 @@ class _Transfer:
         else:
             for part in parts:
                 self._fetch(part)
-        self._stop_if_told()
+        self._raise_if_cancelled()
 
     def _split(self, file: File) -> list[Part]:
         whole, size = Part(self._snapshot.url_of(file), file, None, self._allowed), file.size or 0
@@ -124,7 +124,7 @@ class _Transfer:
 
     def _run_in_parallel(self, parts: Sequence[Part], size: int, report: Callable[[str], None]) -> None:
         started = time.monotonic()
-        total = f" of {size / _MIB:.1f}" if size else ""
+        total = f" of {size / MIB:.1f}" if size else ""
         pool = concurrent.futures.ThreadPoolExecutor(_THREADS, "download")
         try:
             pending = {pool.submit(self._fetch_with_retries, each) for each in parts}
@@ -143,7 +143,7 @@ class _Transfer:
         report(f"downloaded {self._shown}: {self._mebibytes():.1f} MiB in {time.monotonic() - started:.1f} s")
 
     def _mebibytes(self) -> float:
-        return sum(self._received.values()) / _MIB
+        return sum(self._received.values()) / MIB
 
     def _fetch_with_retries(self, part: Part) -> None:
         for pause_s in _PAUSES_S:
@@ -155,7 +155,7 @@ class _Transfer:
         self._fetch(part)
 
     def _fetch(self, part: Part) -> None:
-        self._stop_if_told()
+        self._raise_if_cancelled()
         file, key = part.file, (part.file, part.span)
         expected = len(part.span) if part.span else file.size
         self._received[key] = 0
@@ -165,7 +165,7 @@ class _Transfer:
             output.seek(part.span.start if part.span else 0)
 
             def write(chunk: bytes) -> None:
-                self._stop_if_told()
+                self._raise_if_cancelled()
                 self._received[key] += len(chunk)
                 if self._received[key] > self._max_bytes:
                     raise _too_large(self._snapshot, self._max_bytes)
@@ -183,11 +183,11 @@ class _Transfer:
         hasher = _HASHERS[checksum.algorithm]()
         with open(self._staging / file.path, "rb") as written:
             while chunk := written.read(CHUNK_BYTES):
-                self._stop_if_told()
+                self._raise_if_cancelled()
                 hasher.update(chunk)
         if hasher.digest() != checksum.digest:
             raise unreadable(self._snapshot.url_of(file), f"its {checksum.algorithm} checksum does not match")
 
-    def _stop_if_told(self) -> None:
+    def _raise_if_cancelled(self) -> None:
         if self._cancelled.is_set() or self._failed.is_set():
             raise Error(f"the download of {self._shown} was cancelled")

@@ -1,16 +1,23 @@
-"""The rule for which remote locations may be read. Loading a model runs its code."""
+"""The parts of a URL, and the rule for which may be read. Loading a model runs its code."""
 
 import re
 from collections.abc import Iterable
 from urllib.parse import unquote, urlsplit
 
-from mms.sources.schemes import is_remote, scheme_of
-
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _WEB_PORTS = {"http": 80, "https": 443}
 # Parsers disagree about these, so the url that is checked might not be the one that is fetched.
 _AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f\\]")
 # Some servers decode a path twice, or drop what follows a semicolon.
 _DOTS = re.compile(r"(?:^|[/\\])\.\.?\s*(?:$|[/\\;?#\x00])")
+
+
+def scheme_of(url: str) -> str:
+    return found[1].lower() if (found := _SCHEME.match(url)) else "file"
+
+
+def is_remote(url: str) -> bool:
+    return scheme_of(url) != "file"
 
 
 def split_bucket(url: str) -> tuple[str, str]:

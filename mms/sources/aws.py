@@ -1,21 +1,35 @@
-"""Clients of S3 and SQS, from the usual AWS variables and files."""
+"""Clients of S3 and SQS. boto3 finds the credentials, and reads AWS_ENDPOINT_URL."""
 
 import contextlib
 import functools
+import os
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 from mms.core.errors import Error
 
+_LOCK = threading.Lock()
 
-@functools.cache
-def client(service: str, region: str | None = None) -> Any:
+
+def client(service: str, region: str | None = None, *, attempts: int = 6, **timeouts: float) -> Any:
+    """`timeouts` are botocore's `connect_timeout` and `read_timeout`."""
+    with _LOCK:
+        return _client(os.getpid(), os.environ.get("AWS_ENDPOINT_URL"), service, region, attempts, **timeouts)
+
+
+@functools.lru_cache(16)
+def _client(
+    pid: int, endpoint: str | None, service: str, region: str | None, attempts: int, **timeouts: float
+) -> Any:
+    """A client is slow to make, and a fork must not share its connections, so each process keeps its own."""
     try:
         import boto3
         from botocore.config import Config
     except ImportError:
         raise Error(f"{service.upper()} needs boto3: pip install 'mms-server[s3]'") from None
-    config = Config(max_pool_connections=64, retries={"mode": "standard", "max_attempts": 5})
+    retries = {"mode": "standard", "total_max_attempts": attempts}
+    config = Config(max_pool_connections=64, retries=retries, **timeouts)
     return boto3.Session().client(service, region_name=region, config=config)
 
 
