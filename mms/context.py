@@ -9,7 +9,7 @@ __all__ = ["Context", "RequestProcessor"]
 
 
 class _Headers(dict[str, Any]):
-    """Finds a name in any case, as HTTP does."""
+    """It finds a name in any case, as HTTP does."""
 
     def _spelled(self, key: object) -> Any:
         if not isinstance(key, str) or super().__contains__(key):

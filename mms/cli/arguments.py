@@ -5,21 +5,20 @@ import os
 from collections.abc import Mapping
 from typing import NoReturn
 
-from mms.core.errors import BadRequest
+from mms.core.errors import BadRequest, Error
 from mms.settings import server
 from mms.settings.declare import Declaration, flag_name
 from mms.settings.model import MODEL_SETTINGS
 
 
 class Parser(argparse.ArgumentParser):
+    failure: type[Error] = BadRequest
+
     def __init__(self, command: str, description: str) -> None:
         super().__init__(prog=f"mms {command}", description=description, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
-        raise BadRequest(self.with_hint(message))
-
-    def with_hint(self, message: str) -> str:
-        return f"{message} (see {self.prog} --help)"
+        raise self.failure(f"{message} (see {self.prog} --help)")
 
     def add_settings(self) -> None:
         self.add_argument("--config", metavar="FILE", help="TOML file of settings.")

@@ -16,7 +16,7 @@ from mms.cli.exits import Unreachable
 from mms.core.errors import Error, Unavailable
 
 _POLL_S = 0.25
-_OUTAGE_S = 60.0  # a server that restarts goes on with its jobs
+_OUTAGE_S = 60.0  # A server that restarts goes on with its jobs.
 
 
 def run(argv: list[str]) -> int:
@@ -82,9 +82,8 @@ def _absolute(location: str) -> str:
 
 def _watch(server: remote.Remote, job_id: str) -> int:
     try:
-        with Progress(
-            *Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)
-        ) as bar:
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        with Progress(*columns, console=Console(stderr=True)) as bar:
             task = bar.add_task("", total=None)
             while True:
                 job = _report(server, job_id, failures=0)

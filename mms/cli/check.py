@@ -32,7 +32,7 @@ def run(argv: list[str]) -> int:
     parser.add_argument("path", metavar="PATH", help="A folder or an archive.")
     parser.add_settings()
     arguments = parser.parse_args(argv)
-    arguments.multi_model = arguments.multi_model or False  # whatever the environment says
+    arguments.multi_model = arguments.multi_model or False  # This overrides the environment.
     # The state folder and the instances' ports may belong to a running server.
     settings = dataclasses.replace(resolve_settings(arguments), state_dir=None, port_range=None)
     # The report has the warnings, and a failed load is raised, so the log would only repeat them.
@@ -66,7 +66,7 @@ class _Report:
         self._origin = f"http://localhost:{port}"
 
     def write(self) -> bool:
-        """Print it all. False if something must change before the model is served."""
+        """Print it all, and return False if something must change before the model is served."""
         plan = self._plan
         _say("Handler", self._handler())
         for note in plan.notes:

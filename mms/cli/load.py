@@ -6,7 +6,6 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -15,10 +14,10 @@ from mms.cli.exits import WrongUsage
 from mms.cli.logs import Tail
 from mms.core.errors import BadRequest, Error, NoSuchModel
 from mms.core.logs import printable
-from mms.settings.declare import flag_name
+from mms.settings.declare import flag_name, read_table
 from mms.settings.model import MODEL_SETTINGS
 
-_QUIET_S = 1.0  # a load that is quicker shows no progress
+_QUIET_S = 1.0  # A model that loads sooner shows no progress.
 _POLL_S = 0.25
 
 
@@ -36,14 +35,14 @@ def run(argv: list[str]) -> int:
     began, tail, was_taken = time.monotonic(), Tail(server, name), _is_taken(server, name, version)
     tail.read(0)
     loading: Future[Any] = Future()
-    # Only a synchronous load evicts to make room, and leaves nothing if it fails.
+    # Only a synchronous load leaves nothing behind if it fails.
     sender = threading.Thread(target=_send, args=(remote.Remote(arguments), request, loading), daemon=True)
     try:
         sender.start()
         if not wait([loading], _QUIET_S).done:
             _show_progress(name, tail, loading, began)
     except KeyboardInterrupt:
-        if not was_taken:  # else the name is another load's, and this one is being refused
+        if not was_taken:  # Otherwise the name is another model's, and this request is being refused.
             _cancel(server, remote.model_path(name, version), loading)
             print(f"Cancelled the load of {name}.", file=sys.stderr)
         raise
@@ -59,22 +58,19 @@ def _location(server: remote.Remote, url: str) -> str:
 
 
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(arguments, name) for name in MODEL_SETTINGS}
     try:
-        return {
-            name: declaration.read(value, flag_name(name))
-            for name, declaration in MODEL_SETTINGS.items()
-            if (value := getattr(arguments, name)) is not None
-        }
+        return read_table(given, MODEL_SETTINGS, flag_name)
     except BadRequest as error:
         raise WrongUsage(error.message) from None
 
 
 def _is_taken(server: remote.Remote, name: str, version: str | None) -> bool:
     try:
-        loads = server.call("GET", remote.model_path(name, "all"))
+        models = server.call("GET", remote.model_path(name, "all"))
     except NoSuchModel:
         return False
-    return any(each["status"] != "FAILED" and version in (None, each.get("modelVersion")) for each in loads)
+    return any(each["status"] != "FAILED" and version in (None, each.get("modelVersion")) for each in models)
 
 
 def _send(server: remote.Remote, request: dict[str, Any], loading: Future[Any]) -> None:
@@ -85,38 +81,22 @@ def _send(server: remote.Remote, request: dict[str, Any], loading: Future[Any]) 
 
 
 def _show_progress(name: str, tail: Tail, loading: Future[Any], began: float) -> None:
-    with _display(name, began) as show:
+    from rich.console import Console  # Importing it at the top would slow every quick load.
+
+    console = Console(stderr=True, highlight=False)
+    if not console.is_terminal:
+        console.out(f"Loading {name}...")
+    with console.status(f"Loading {name}, {_QUIET_S:.0f} s") as spinner:
         while not loading.done():
-            with contextlib.suppress(Error):  # the load's own reply says what is wrong
+            spinner.update(f"Loading {name}, {time.monotonic() - began:.0f} s")
+            with contextlib.suppress(Error):  # The reply to the load request says what is wrong.
                 for line in tail.read():
-                    show(f"  {printable(line['message'])}")
+                    console.out(f"  {printable(line['message'])}", style="dim")
             wait([loading], _POLL_S)
 
 
-@contextlib.contextmanager
-def _display(name: str, began: float) -> Iterator[Callable[[str], None]]:
-    """Yields what prints a line: on a terminal, above a spinner."""
-    if not sys.stderr.isatty():
-        print(f"Loading {name}...", file=sys.stderr)
-        yield lambda line: print(line, file=sys.stderr)
-        return
-    # Imported here because it would slow every quick load.
-    from rich.console import Console
-    from rich.live import Live
-    from rich.spinner import Spinner
-
-    console, spinner = Console(stderr=True), Spinner("dots")
-
-    def frame() -> Spinner:
-        spinner.update(text=f"Loading {name}, {time.monotonic() - began:.0f} s")
-        return spinner
-
-    with Live(get_renderable=frame, console=console, transient=True, refresh_per_second=10):
-        yield lambda line: console.out(line, style="dim", highlight=False)
-
-
 def _cancel(server: remote.Remote, path: str, loading: Future[Any]) -> None:
-    """The load may not be listed yet, or may have just succeeded."""
+    """The model may not be listed yet, or may have just loaded."""
     while not (loading.done() and loading.exception()):
         has_succeeded = loading.done()
         with contextlib.suppress(NoSuchModel):

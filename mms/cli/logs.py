@@ -8,7 +8,7 @@ from mms.cli import output, remote
 from mms.core.logs import printable
 from mms.settings import parsers
 
-_MAX_LINES = 1000  # that the server gives at once
+_MAX_LINES = 1000  # The server gives no more at once.
 _POLL_S = 0.25
 
 
@@ -18,12 +18,12 @@ class Tail:
     def __init__(self, server: remote.Remote, name: str | None) -> None:
         self._server, self._name, self._after = server, name, 0
 
-    def read(self, most: int = _MAX_LINES) -> list[dict[str, Any]]:
-        query = {"model": self._name, "after": self._after, "limit": max(most, 1)}
+    def read(self, limit: int = _MAX_LINES) -> list[dict[str, Any]]:
+        query = {"model": self._name, "after": self._after, "limit": max(limit, 1)}
         reply = self._server.call("GET", "/logs", params=query)
         has_restarted = reply["next"] < self._after
         self._after = 0 if has_restarted else reply["next"]
-        return list(reply["lines"][:most])
+        return list(reply["lines"][:limit])
 
 
 def run(argv: list[str]) -> int:
@@ -36,7 +36,7 @@ def run(argv: list[str]) -> int:
     server = remote.Remote(arguments)
     tail = Tail(server, arguments.name)
     lines = tail.read(arguments.lines)
-    # A failed load has lines and is not listed, and a model that is followed may be yet to come.
+    # A model that failed to load has lines and is not listed, and one that is followed may be yet to come.
     if arguments.name and not lines and not arguments.follow:
         server.call("GET", remote.model_path(arguments.name, "all"))
     while True:

@@ -22,8 +22,8 @@ def run(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     server = remote.Remote(arguments)
     if arguments.name:
-        loads = server.call("GET", remote.model_path(arguments.name, "all"))
-        output.print_result(arguments.json, loads, "\n\n".join(map(_description, loads)))
+        versions = server.call("GET", remote.model_path(arguments.name, "all"))
+        output.print_result(arguments.json, versions, "\n\n".join(map(_description, versions)))
         return 0
     models = _entries(server, "/store" if arguments.store else "/models")
     usage = _usage(server)
@@ -42,7 +42,7 @@ def _entries(server: remote.Remote, path: str) -> Any:
 
 
 def _usage(server: remote.Remote) -> collections.Counter[tuple[str, str]]:
-    """By model and key. One scrape, where describing each model would take a request apiece."""
+    """The figures by model and key. One scrape saves a request for each model."""
     usage: collections.Counter[tuple[str, str]] = collections.Counter()
     for metric, model, value in _SAMPLE.findall(server.send("GET", "/metrics").text):
         usage[model, _KEYS[metric]] += int(float(value))
@@ -60,35 +60,34 @@ def _table(models: list[dict[str, Any]]) -> str:
     return output.table(rows)
 
 
-def _description(load: dict[str, Any]) -> str:
+def _description(model: dict[str, Any]) -> str:
     facts = {
-        "Name": load["modelName"],
-        "State": load["status"],
-        "Version": ", ".join(each["version"] for each in load["model"]["model_version_status"]),
-        "URL": load["modelUrl"],
-        "Engine": load["engine"],
-        "Instances": f"{len(load['workers'])} (min {load['minWorkers']}, max {load['maxWorkers']})",
-        "Batch size": load["batchSize"],
+        "Name": model["modelName"],
+        "State": model["status"],
+        "Version": ", ".join(each["version"] for each in model["model"]["model_version_status"]),
+        "URL": model["modelUrl"],
+        "Engine": model["engine"],
+        "Instances": f"{len(model['workers'])} (min {model['minWorkers']}, max {model['maxWorkers']})",
+        "Batch size": model["batchSize"],
     }
     parts = [output.table(facts.items())]
-    if load["workers"]:
-        head = ("ID", "PID", "STATE", "MEMORY", "GPU", "GPU-MEMORY", "REST", "GRPC", "STARTED")
-        parts.append(output.table([head, *map(_instance, load["workers"])]))
-    if load["lastError"]:
-        parts.append(f"Last error\n{textwrap.indent(load['lastError'], '  ')}")
+    if model["workers"]:
+        rows = [_instance(each) for each in model["workers"]]
+        parts.append(output.table([rows[0].keys(), *(each.values() for each in rows)]))
+    if model["lastError"]:
+        parts.append(f"Last error\n{textwrap.indent(model['lastError'], '  ')}")
     return "\n\n".join(parts)
 
 
-def _instance(worker: dict[str, Any]) -> list[object]:
-    keys = (
-        "id",
-        "pid",
-        "status",
-        "memoryUsage",
-        "gpu",
-        "gpuMemoryUsage",
-        "restPort",
-        "grpcPort",
-        "startTime",
-    )
-    return [output.size(worker[key]) if key.endswith("Usage") else worker[key] for key in keys]
+def _instance(worker: dict[str, Any]) -> dict[str, object]:
+    return {
+        "ID": worker["id"],
+        "PID": worker["pid"],
+        "STATE": worker["status"],
+        "MEMORY": output.size(worker["memoryUsage"]),
+        "GPU": worker["gpu"],
+        "GPU-MEMORY": output.size(worker["gpuMemoryUsage"]),
+        "REST": worker["restPort"],
+        "GRPC": worker["grpcPort"],
+        "STARTED": worker["startTime"],
+    }

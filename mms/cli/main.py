@@ -1,4 +1,4 @@
-"""Entry point: picks the command and reports its failure in one line."""
+"""The entry point, which picks the command and reports its failure in one line."""
 
 import importlib
 import os
@@ -45,13 +45,13 @@ def _dispatch(argv: list[str]) -> int:
 def main() -> None:
     try:
         code = _dispatch(sys.argv[1:])
-        print(end="", flush=True)  # a closed pipe must show here, and not as the interpreter exits
+        print(end="", flush=True)  # A closed pipe must show here, and not as the interpreter exits.
     except Error as error:
-        print(f"mms: {output.harmless(error.message)}", file=sys.stderr)
+        print(f"mms: {output.escaped(error.message)}", file=sys.stderr)
         code = exits.code_of(error)
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT  # A shell reports a signal in this way.
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for what is still buffered
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # This takes what is still buffered.
         code = 128 + signal.SIGPIPE
     sys.exit(code)

@@ -1,28 +1,22 @@
 """What commands print. Text from a server is escaped, so that it cannot drive the terminal."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from mms.core.logs import printable
 
 
-def harmless(text: str) -> str:
+def escaped(text: str) -> str:
     """Line breaks and tabs are the only control characters left."""
     return "\n".join(map(printable, text.split("\n")))
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value), flush=True)  # in ASCII, so every control character is escaped
-
-
 def print_result(as_json: bool, value: object, text: str) -> None:
-    if as_json:
-        print_json(value)
-    else:
-        print(harmless(text), flush=True)
+    """JSON is printed in ASCII, so its control characters are escaped too."""
+    print(json.dumps(value) if as_json else escaped(text), flush=True)
 
 
-def table(rows: Iterable[Sequence[object]]) -> str:
+def table(rows: Iterable[Iterable[object]]) -> str:
     """One line for each row, neither wrapped nor cut, so that grep and awk work on it."""
     cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -78,6 +78,6 @@ def _pass_on(chunks: Iterable[bytes]) -> None:
 def _show(chunks: Iterable[bytes]) -> None:
     text = "\n"
     for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"):
-        print(output.harmless(text.replace("\r\n", "\n")), end="", flush=True)
+        print(output.escaped(text.replace("\r\n", "\n")), end="", flush=True)
     if not text.endswith("\n"):
         print()

@@ -1,10 +1,10 @@
-"""For commands that talk to a running server."""
+"""What the commands that talk to a running server share."""
 
 import argparse
 import ipaddress
 import os
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -26,20 +26,19 @@ _ERRORS = {each.status: each for each in (NotFound, Unavailable)}
 class Command(Parser):
     """The arguments that these commands share."""
 
+    failure = WrongUsage
+
     def __init__(self, command: str, description: str) -> None:
         super().__init__(command, description)
         add_arguments(self)
         self.add_argument("--json", action="store_true", help="Print JSON, one value on each line.")
-
-    def error(self, message: str) -> NoReturn:
-        raise WrongUsage(self.with_hint(message))
 
     def add_version(self, text: str) -> None:
         self.add_argument("--version", type=checked(parsers.version), help=text)
 
 
 def checked(parse: parsers.Parser[T]) -> Callable[[str], T]:
-    """A parser of values as an argument's type, keeping its word on what it expected."""
+    """The parser as an argument's type. Its errors still say what it expected."""
 
     def convert(text: str) -> T:
         try:

@@ -18,7 +18,7 @@ def run(argv: list[str]) -> int:
     change = {"min_worker": arguments.count, "max_worker": arguments.max, "synchronous": True}
     server.call("PUT", remote.model_path(name, version), timeout=None, json=change)
     described = server.call("GET", remote.model_path(name, "all"))
-    loads = [each for each in described if version in (None, each.get("modelVersion"))]
-    ready = sum(worker["status"] == "READY" for each in loads for worker in each["workers"])
-    output.print_result(arguments.json, loads, f"{name} has {ready} instance{'' if ready == 1 else 's'}.")
+    models = [each for each in described if version in (None, each.get("modelVersion"))]
+    ready = sum(worker["status"] == "READY" for each in models for worker in each["workers"])
+    output.print_result(arguments.json, models, f"{name} has {ready} instance{'' if ready == 1 else 's'}.")
     return 0

@@ -27,7 +27,7 @@ def run(argv: list[str]) -> int:
     if arguments.demo:
         arguments.multi_model = True
     settings = resolve_settings(arguments)
-    os.environ.pop("MMS_TOKEN", None)  # children, and so handlers, do not inherit it
+    os.environ.pop("MMS_TOKEN", None)  # Handlers must not inherit it.
     logs.configure(settings.log_level, settings.log_format, settings.token)
     server.run(settings, _load_demo if arguments.demo else None)
     return 0

@@ -30,9 +30,9 @@ def run(argv: list[str]) -> int:
     settings = resolve_settings(arguments)
     if not settings.job_queue or not (arguments.models or settings.store):
         parser.error("a worker needs --job-queue, and a model or --store")
-    os.environ.pop("MMS_TOKEN", None)  # handlers do not inherit it
+    os.environ.pop("MMS_TOKEN", None)  # Handlers must not inherit it.
     logs.configure(settings.log_level, settings.log_format, settings.token)
-    with folders.claim(None) as paths:  # a worker keeps nothing, and the state folder may be a server's
+    with folders.claim(None) as paths:  # A worker keeps nothing, and the state folder may be a server's.
         asyncio.run(_work(settings, paths, [_registration(each) for each in arguments.models]))
     return 0
 

@@ -5,8 +5,8 @@ import logging
 import re
 from datetime import UTC, datetime
 
-OUTPUT = "mms.output"  # the logger of what models print
-REQUEST_MARK = "\x1erequest="  # in an error line that an instance prints, before the request's id
+OUTPUT = "mms.output"  # This logger gets what models print.
+REQUEST_MARK = "\x1erequest="  # An instance prints this in an error line, before the request's id.
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 _URL_USER = re.compile(r"(?<=://)[^/@\s]{1,2048}@")
@@ -14,7 +14,7 @@ _URL_QUERY = re.compile(r"(://[^\s?]{1,2048}\?)[^\s'\"]+")
 
 
 def redact(text: str) -> str:
-    """Without the passwords and signatures of its URLs."""
+    """The text without the passwords and signatures of its URLs."""
     return _URL_QUERY.sub(r"\1***", _URL_USER.sub("***@", text)) if "://" in text else text
 
 
@@ -23,7 +23,7 @@ def conceal(text: str, token: str | None) -> str:
 
 
 class _Formatter(logging.Formatter):
-    """One line for each record, without secrets. Users' text cannot forge a line or drive a terminal."""
+    """Each record is one line with no secrets. Users' text cannot forge a line or drive a terminal."""
 
     def __init__(self, log_format: str, token: str | None) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ def configure(level: str, log_format: str, token: str | None) -> None:
 
 
 def log_output(model: str, line: str) -> None:
-    """A line that a model's process printed."""
+    """Log a line that a model's process printed."""
     line, _, request_id = line.partition(REQUEST_MARK)
     level = logging.ERROR if request_id else logging.INFO
     logging.getLogger(OUTPUT).log(level, "%s", line, extra={"model": model, "request_id": request_id})

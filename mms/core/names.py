@@ -5,7 +5,7 @@ import re
 from mms.core.errors import BadRequest
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
-UNKNOWN = "_unknown"  # in metrics; no model can have this name
+UNKNOWN = "_unknown"  # Metrics use this for a name that is not loaded. No model can have it.
 
 
 def check_name(name: object) -> str:

@@ -24,8 +24,8 @@ _FILLERS: dict[str, object] = {
 class Sample:
     signature: str
     body: str
-    expression: str  # Python for the same request, which stays short for a large tensor
-    guessed: bool  # the signature leaves open what strings hold, or sizes other than the batch's
+    expression: str  # This Python makes the same request, and stays short for a large tensor.
+    guessed: bool  # The signature leaves open what strings hold, or sizes other than the batch's.
 
     def curl(self, url: str, *headers: str) -> str:
         """A shell command that sends it."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from mms.core.errors import InvalidArgument
 
-if TYPE_CHECKING:  # a model may pin a NumPy of its own, or never need one
+if TYPE_CHECKING:  # A model may pin a NumPy of its own, or never need one.
     from numpy.typing import NDArray
 
 # Strings are `bytes` in arrays of dtype object: NumPy's own string types drop trailing zero bytes.
@@ -19,8 +19,8 @@ TENSORFLOW_DTYPES = {"float16": "half", "float32": "float", "float64": "double"}
 
 @dataclass(frozen=True, slots=True)
 class TensorSpec:
-    dtype: str  # "string", or a name in NumPy's style: "float32", "int64", "bool", "bfloat16"
-    shape: tuple[int, ...] | None  # -1 is a free dimension; None is an unknown rank
+    dtype: str  # This is "string", or a name in NumPy's style such as "float32", "bool" or "bfloat16".
+    shape: tuple[int, ...] | None  # A free dimension is -1, and an unknown rank is None.
 
     def __str__(self) -> str:
         dtype = TENSORFLOW_DTYPES.get(self.dtype, self.dtype)

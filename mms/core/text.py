@@ -1,4 +1,4 @@
-"""Bytes to text, for every body and every file that a user writes."""
+"""Turns bytes into text, for every body and every file that a user writes."""
 
 import codecs
 import functools

@@ -21,7 +21,7 @@ class Route:
     name: str
     version: int | None = None
     label: str | None = None
-    verb: str = "predict"  # or classify, regress, status, metadata
+    verb: str = "predict"  # The others are classify, regress, status and metadata.
 
     @property
     def method(self) -> str:

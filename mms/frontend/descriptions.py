@@ -23,7 +23,7 @@ def page(
 
 
 def statuses(entries: Sequence[tuple[str, ModelRecord]]) -> dict[str, Any]:
-    """What TF Serving would say of each name. The versions of a load are fixed, so no instance is asked."""
+    """What TF Serving would say of each name. The versions of a model are fixed, so no instance is asked."""
     result: dict[str, Any] = {}
     for name, model in entries:
         failed = model.status == ModelStatus.FAILED
@@ -49,14 +49,14 @@ def summary(model: ModelRecord, name: str, with_status: bool) -> dict[str, Any]:
     return {"modelName": name, "modelUrl": redact(model.url), **version, **status}
 
 
-def describe(model: ModelRecord, name: str, loads: list[ModelRecord]) -> dict[str, Any]:
-    """`model` is the version that answers by default, among the `loads` that were asked about."""
-    settings = model.settings
+def describe(model: ModelRecord, name: str, versions: list[ModelRecord]) -> dict[str, Any]:
+    """`model` is the version that answers by default, among the `versions` that were asked about."""
+    settings, summaries = model.settings, [summary(each, name, with_status=True) for each in versions]
     return {
-        "model": statuses([(name, each) for each in loads])[name],
+        "model": statuses([(name, each) for each in versions])[name],
         **summary(model, name, with_status=True),
         **({"error": error} if (error := model.error or model.reload_error) else {}),
-        **({"versions": [summary(each, name, with_status=True) for each in loads]} if len(loads) > 1 else {}),
+        **({"versions": summaries} if len(versions) > 1 else {}),
         "lastError": model.error or model.reload_error or model.last_error,
         "engine": model.runtime,
         "runtime": "python",

@@ -32,7 +32,7 @@ COMMIT;
 
 
 class JobDatabase:
-    """Thread-safe, for one process. A change to a job that has ended does nothing."""
+    """The threads of one process may share it. A change to a job that has ended does nothing."""
 
     def __init__(self, path: Path) -> None:
         self._lock = threading.RLock()
@@ -76,7 +76,7 @@ class JobDatabase:
                     db.executemany("INSERT OR IGNORE INTO inputs VALUES (?, ?, ?)", page)
 
     def inputs(self, job: str) -> Iterator[str]:
-        """As JSON: the submitted items, or the files' paths in order."""
+        """The submitted items, or the files' paths in order, each as JSON."""
         query, last = "SELECT key, value FROM inputs WHERE job = ? AND key > ? ORDER BY key LIMIT ?", ""
         while rows := self._run(query, job, last, _PAGE):
             yield from (row["value"] for row in rows)

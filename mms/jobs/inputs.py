@@ -1,4 +1,4 @@
-"""From a job's input to its batches, one item at a time."""
+"""Turns a job's input into batches, one item at a time."""
 
 import itertools
 import json

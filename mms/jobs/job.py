@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from mms.core.errors import Error
 from mms.core.units import MIB
@@ -22,17 +22,6 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Queue(Protocol):
-    """Gets the database's queued batches run, and settles them there."""
-
-    capacity: int
-
-    def advance(self) -> None:
-        """Blocks for a second at most. Raises what ends the job."""
-
-    def close(self, has_ended: bool) -> None: ...
-
-
 class _TimedOut(Exception):
     pass
 
@@ -44,18 +33,19 @@ class Job:
         row = database.job(job_id)
         self._spec, self._source = Spec(**json.loads(row["spec"])), Source(**json.loads(row["source"]))
         self._created = datetime.fromisoformat(self._spec.created_time)
-        self._largest = sqs.LARGEST_BATCH if self._spec.sqs_url else int(context.settings.max_body_mb * MIB)
-        self._queue: Queue | None = None
+        max_body = int(context.settings.max_body_mb * MIB)
+        self._max_bytes = sqs.MAX_BATCH_BYTES if self._spec.sqs_url else max_body
+        self._queue: LocalQueue | SqsQueue | None = None
 
     def run(self) -> None:
         """If it is interrupted by the server's stopping, the job stays as it is for the next start."""
         try:
             self._context.wait_for_server(self.stopping)
-            self._check()
+            self._raise_if_over()
             if self._database.job(self._id)["status"] == Status.ENQUEUING:
-                self._survey()
+                self._scan_input()
             self._work()
-            self._end(*self._verdict())
+            self._end(*self._final_status())
         except Interrupted:
             pass
         except _TimedOut:
@@ -64,23 +54,22 @@ class Job:
             self._end(Status.WORKER_OOM, error.message)
         except ModelLost as error:
             self._end(Status.WORKER_ERROR, error.message)
-        except (Error, sqs.Gone) as error:
+        except Error as error:
             self._end(Status.ENQUEUE_FAILED, str(error))
         except Exception as error:
             log.exception("job %s failed", self._id)
             self._end(Status.UNEXPECTED_ERROR, repr(error))
         finally:
-            self._leave()
+            self._close()
 
-    def _survey(self) -> None:
+    def _scan_input(self) -> None:
         """Read the input through once, so that a bad line fails the job before any work, and to count it."""
         if self._source.paths:
-            self._database.set_files(
-                self._id, self._watched(inputs.matching_files(self._source, self._context.files))
-            )
+            files = inputs.matching_files(self._source, self._context.files)
+            self._database.set_files(self._id, self._interruptible(files))
         counter = itertools.count()
         items = (item for item, _ in zip(self._items(), counter, strict=False))
-        batches = sum(1 for _ in inputs.batches(items, self._source.batch_size, self._largest))
+        batches = sum(1 for _ in inputs.batches(items, self._source.batch_size, self._max_bytes))
         self._database.start(self._id, next(counter), batches)
 
     def _work(self) -> None:
@@ -90,11 +79,11 @@ class Job:
         )
         row = database.job(self._id)
         if row["enqueued"] < row["batches"]:
-            batches = inputs.batches(self._items(), self._source.batch_size, self._largest)
+            batches = inputs.batches(self._items(), self._source.batch_size, self._max_bytes)
             for batch in itertools.islice(batches, row["enqueued"], None):
                 self._drain(queue, to=queue.capacity - 1)
                 database.enqueue(self._id, batch)
-            self._check()
+            self._raise_if_over()
             if database.job(self._id)["enqueued"] != row["batches"]:
                 raise Error("the input changed while the job ran")
         if not row["is_marked"]:
@@ -102,45 +91,44 @@ class Job:
             database.enqueue(self._id, Batch(COMPLETION, "[]"))
         self._drain(queue, to=0)
 
-    def _drain(self, queue: Queue, to: int) -> None:
+    def _drain(self, queue: LocalQueue | SqsQueue, to: int) -> None:
         while self._database.backlog(self._id) > to:
-            self._check()
+            self._raise_if_over()
             queue.advance()
 
     def _items(self) -> Iterator[str]:
         entries = self._database.inputs(self._id)
         if self._source.kind == "delimited_files":
             files = (
-                inputs.json_lines(json.loads(each), self._context.files, self._largest) for each in entries
+                inputs.json_lines(json.loads(each), self._context.files, self._max_bytes) for each in entries
             )
-            return self._watched(itertools.chain.from_iterable(files))
-        return self._watched(entries)
+            return self._interruptible(itertools.chain.from_iterable(files))
+        return self._interruptible(entries)
 
-    def _watched(self, values: Iterator[T]) -> Iterator[T]:
+    def _interruptible(self, values: Iterator[T]) -> Iterator[T]:
         for index, value in enumerate(values):
             if not index % 256:
-                self._check()
+                self._raise_if_over()
             yield value
 
-    def _check(self) -> None:
+    def _raise_if_over(self) -> None:
         if self.stopping.is_set():
             raise Interrupted
         if self._spec.timeout and (datetime.now(UTC) - self._created).total_seconds() > self._spec.timeout:
             raise _TimedOut
 
-    def _verdict(self) -> tuple[Status, str | None]:
+    def _final_status(self) -> tuple[Status, str | None]:
         first = next(iter(self._database.failures(self._id, 1)), None)
         if first and first["number"] == COMPLETION:
             return Status.WORKER_ERROR, f"on_job_complete failed: {first['error']}"
         return Status.COMPLETED_WITH_FAILURES if first else Status.SUCCEEDED, None
 
     def _end(self, status: Status, error: str | None) -> None:
-        self._context.files.remove_partial(
-            self._id, self._spec.output
-        )  # first: whoever sees the end may list the folder
+        # This comes first, because whoever sees the end may list the folder.
+        self._context.files.remove_partial(self._id, self._spec.output)
         self._database.end(self._id, status, error)
 
-    def _leave(self) -> None:
+    def _close(self) -> None:
         row = self._database.job(self._id)
         if self._queue:
             self._queue.close(has_ended=bool(row["end_time"]))

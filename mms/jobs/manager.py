@@ -16,13 +16,13 @@ from mms.jobs import inputs, reports
 from mms.jobs.database import JobDatabase
 from mms.jobs.job import Job
 from mms.jobs.spec import Source, Spec, Status, now
-from mms.jobs.sqs import Gone, Sqs
+from mms.jobs.sqs import Sqs
 from mms.jobs.target import JobContext
 from mms.settings.server import Settings
 
 log = logging.getLogger(__name__)
 
-_JOBS_AT_ONCE = 8
+_MAX_RUNNING_JOBS = 8
 _DRY_RUN_FILES = 1000
 
 
@@ -32,7 +32,7 @@ class JobManager:
         self._marker = paths.unfinished_jobs
         self._jobs: dict[str, Job] = {}
         self._lock = threading.Lock()
-        self._pool = ThreadPoolExecutor(_JOBS_AT_ONCE, "jobs")
+        self._pool = ThreadPoolExecutor(_MAX_RUNNING_JOBS, "jobs")
         self.commands: dict[str, Callable[..., object]] = {
             "submit": self._submit,
             "list": self._list,
@@ -42,17 +42,16 @@ class JobManager:
 
     def resume(self) -> None:
         unfinished = self._database.unfinished()
-        for job_id in {each.version for each in self._context.job_client.state().models.values()} - {
-            *unfinished
-        }:
-            self._context.release(str(job_id))  # an earlier runner died before it could
+        for model in self._context.job_client.state().models.values():
+            if model.version not in unfinished:  # An earlier runner died before it could release the model.
+                self._context.release(str(model.version))
         with self._lock:
             for job_id in unfinished:
                 self._begin(job_id)
             self._unmark_if_idle()
 
     def close(self) -> None:
-        """Blocks until the batches in hand are done."""
+        """Blocks until the running batches are done."""
         with self._lock:
             for job in self._jobs.values():
                 job.stopping.set()
@@ -63,7 +62,7 @@ class JobManager:
         origin = dataclasses.replace(origin, paths=[files.check(each) for each in origin.paths])
         job |= {"output": job["output"] and files.check(job["output"])}
         spec = Spec(secrets.token_hex(8), created_time=now(), **job)
-        if spec.sqs_url:  # the model is the workers' business
+        if spec.sqs_url:  # Only the workers need to have the model.
             _check_queues(spec.sqs_url, spec.sqs_dead_letter_queue)
         else:
             self._context.check(spec)
@@ -115,6 +114,6 @@ def _check_queues(url: str, dead_letters: dict[str, Any] | None) -> None:
     try:
         (queue := Sqs(url)).size()
         if dead_letters:
-            queue.find_beside(dead_letters["arn"])
-    except (Gone, Error) as error:
+            queue.find_sibling(dead_letters["arn"])
+    except Error as error:
         raise BadRequest(str(error)) from None

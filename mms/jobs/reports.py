@@ -27,8 +27,8 @@ def summary(row: sqlite3.Row) -> dict[str, Any]:
     }
 
 
-def report(database: JobDatabase, job_id: str, limit: int = 100, offset: int = 0) -> dict[str, Any]:
-    """With a page of the batches that were given up."""
+def report(database: JobDatabase, job_id: str, limit: int, offset: int) -> dict[str, Any]:
+    """The summary, with a page of the batches that were given up."""
     row = database.job(job_id)
     spec = Spec(**json.loads(row["spec"]))
     failed = [

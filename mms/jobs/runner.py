@@ -13,34 +13,33 @@ from mms.core.errors import Error, to_wire
 from mms.ipc import helper_process
 from mms.ipc.frames import Channel, Header
 from mms.ipc.paths import Paths
-from mms.jobs import lifetime
 from mms.jobs.manager import JobManager
 from mms.settings.server import Settings
+from mms.system import processes
 
 log = logging.getLogger("mms.jobs")
 
 
 def main(settings: Settings, paths: Paths, listener: socket.socket) -> None:
-    stopping = lifetime.stop_signal()
+    stopping = processes.sigterm_event()
     manager: JobManager | Error
     try:
         manager = JobManager(settings, paths)
         manager.resume()
-    except Error as error:  # models are still served, and every call about jobs gets the cause
+    except Error as error:  # Models are still served, and every call about jobs gets the cause.
         log.error("jobs cannot run: %s", error)
         manager = error
     threading.Thread(target=_accept, args=(listener, manager), daemon=True).start()
     stopping.wait()
     if isinstance(manager, JobManager):
-        lifetime.finish(manager.close)
+        processes.exit_after(manager.close)
 
 
 def _accept(listener: socket.socket, manager: JobManager | Error) -> None:
     while True:
         with contextlib.suppress(OSError):
-            threading.Thread(
-                target=_serve, args=(Channel(listener.accept()[0]), manager), daemon=True
-            ).start()
+            channel = Channel(listener.accept()[0])
+            threading.Thread(target=_serve, args=(channel, manager), daemon=True).start()
 
 
 def _serve(channel: Channel, manager: JobManager | Error) -> None:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-COMPLETION = 0  # the number of the marker that follows the last batch; batches count from 1
+COMPLETION = 0  # This numbers the marker that follows the last batch. Batches count from 1.
 
 
 class Status(enum.StrEnum):
@@ -22,7 +22,7 @@ class Status(enum.StrEnum):
 
 
 class Interrupted(Exception):
-    """The job or the process is stopping. The batch in hand is not to blame."""
+    """The job or the process is stopping. The running batch is not to blame."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class Spec:
     workers: int = 1
     attempts: int = 3
     timeout: float | None = None
-    payload: str | None = None  # `list` or `instances`; None chooses by the model
+    payload: str | None = None  # This is `list` or `instances`, and None chooses by the model.
     config: dict[str, Any] = field(default_factory=dict)
     sqs_url: str | None = None
     sqs_dead_letter_queue: dict[str, Any] | None = None
 
     def describe(self) -> dict[str, Any]:
-        """With the further names that Cortex's clients and predictors read."""
+        """The fields, with the further names that Cortex's clients and predictors read."""
         return asdict(self) | {"api_name": self.model, "api_id": self.model, "kind": "BatchAPI"}
 
     def batch_id(self, number: int) -> str:
@@ -50,7 +50,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class Source:
-    kind: str  # item_list, file_path_lister or delimited_files
+    kind: str  # This is item_list, file_path_lister or delimited_files.
     batch_size: int = 1
     paths: list[str] = field(default_factory=list)
     includes: list[str] = field(default_factory=list)
@@ -60,13 +60,13 @@ class Source:
 @dataclass(frozen=True)
 class Batch:
     number: int
-    items: str  # a JSON list
+    items: str  # This is a JSON list.
 
 
 @dataclass(frozen=True)
 class Outcome:
     number: int
-    error: str | None = None  # set if it was given up
+    error: str | None = None  # This is set if the batch was given up.
     failed_attempts: int = 0
     seconds: float = 0.0
 

@@ -4,19 +4,20 @@ import json
 import re
 from typing import Any, Self
 
+from mms.core.errors import Error
 from mms.sources import aws
 
 FORMAT = 1
-LARGEST_BATCH = 120 * 1024  # quoting can double it, and a message holds 256 KiB
+MAX_BATCH_BYTES = 120 * 1024  # Quoting can double it, and a message holds 256 KiB.
 Message = dict[str, Any]
 
 
-class Gone(Exception):
-    """There is no such queue."""
+class NoSuchQueue(Error):
+    """Unlike an outage, this does not pass."""
 
 
 class Sqs:
-    """Its methods raise Gone, or Error."""
+    """Its methods raise Error."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -25,19 +26,26 @@ class Sqs:
         with aws.failing_as(f"use the queue {url}"):
             self._client = aws.client("sqs", region and region[1])
 
-    def create_beside(self, name: str) -> Self:
+    def create_sibling(self, name: str) -> Self:
         return type(self)(self._call("create_queue", QueueName=name)["QueueUrl"])
 
-    def find_beside(self, arn: str) -> Self:
+    def find_sibling(self, arn: str) -> Self:
         *_, account, name = arn.split(":")
         return type(self)(
             self._call("get_queue_url", QueueName=name, QueueOwnerAWSAccountId=account)["QueueUrl"]
         )
 
     def size(self) -> int:
-        """Messages waiting or in hand, roughly."""
+        """The approximate number of messages that wait or are being worked on."""
         names = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "Delayed")]
         return sum(map(int, self._ask("get_queue_attributes", AttributeNames=names)["Attributes"].values()))
+
+    def exists(self) -> bool:
+        try:
+            self.size()
+        except NoSuchQueue:
+            return False
+        return True
 
     def send(self, name: str, content: dict[str, Any]) -> None:
         # A group for each message lets a FIFO queue hand them out side by side.
@@ -45,12 +53,12 @@ class Sqs:
         body = json.dumps({"format": FORMAT, **content}, ensure_ascii=False)
         self._ask("send_message", MessageBody=body, **fifo)
 
-    def receive(self, most: int, wait_s: int, hide_s: int) -> list[Message]:
-        options = {"MaxNumberOfMessages": most, "WaitTimeSeconds": wait_s, "VisibilityTimeout": hide_s}
+    def receive(self, count: int, wait_s: int, visibility_s: int) -> list[Message]:
+        options = {"MaxNumberOfMessages": count, "WaitTimeSeconds": wait_s, "VisibilityTimeout": visibility_s}
         reply = self._ask("receive_message", AttributeNames=["ApproximateReceiveCount"], **options)
         return list(reply.get("Messages", ()))
 
-    def hide(self, message: Message, seconds: int) -> None:
+    def set_visibility(self, message: Message, seconds: int) -> None:
         self._ask(
             "change_message_visibility", ReceiptHandle=message["ReceiptHandle"], VisibilityTimeout=seconds
         )
@@ -58,7 +66,7 @@ class Sqs:
     def delete(self, message: Message) -> None:
         self._ask("delete_message", ReceiptHandle=message["ReceiptHandle"])
 
-    def destroy(self) -> None:
+    def delete_queue(self) -> None:
         self._ask("delete_queue")
 
     def _ask(self, action: str, **arguments: object) -> Any:
@@ -69,7 +77,8 @@ class Sqs:
             try:
                 return getattr(self._client, action)(**arguments)
             except self._client.exceptions.QueueDoesNotExist:
-                raise Gone(f"the queue {arguments.get('QueueName', self.url)} does not exist") from None
+                name = arguments.get("QueueName", self.url)
+                raise NoSuchQueue(f"the queue {name} does not exist") from None
 
 
 def content_of(message: Message) -> dict[str, Any]:

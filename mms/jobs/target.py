@@ -18,8 +18,8 @@ from mms.jobs.throttle import JobThrottle
 from mms.settings.server import Settings
 
 _RETRY_S = 0.1
-_ABSENCE_S = 10.0  # for which a model may be gone, as between an unload and the next load
-_EXCUSED_TIMEOUTS = 5
+_MAX_ABSENCE_S = 10.0  # A model may be gone for this long, as between an unload and the next load.
+_MAX_BUSY_TIMEOUTS = 5  # These cost no attempt while the model has live requests.
 _MAX_ERROR = 2000
 
 
@@ -36,10 +36,10 @@ class JobContext:
 
     def __init__(self, settings: Settings, paths: Paths) -> None:
         self.settings, self.files = settings, Files(settings)
-        # Both are made before any request, because each clears the process's one column of traffic.
+        # Both are made before any request, because each clears the process's in-flight counters.
         self.client = Client(settings, paths)
-        unlisted = dataclasses.replace(settings, multi_model=True, store=None)
-        self.job_client = Client(unlisted, JobPaths(paths.run, paths.state))
+        job_settings = dataclasses.replace(settings, multi_model=True, store=None)
+        self.job_client = Client(job_settings, JobPaths(paths.run, paths.state))
         self.throttle = JobThrottle(self.client, paths)
 
     def wait_for_server(self, stopping: threading.Event) -> None:
@@ -66,7 +66,7 @@ class JobContext:
 
 
 class Target:
-    """Thread-safe."""
+    """A job's model. It is thread-safe."""
 
     def __init__(self, context: JobContext, spec: Spec, instances: int, stopping: threading.Event) -> None:
         self._context, self._spec, self._instances, self._stopping = context, spec, instances, stopping
@@ -78,14 +78,14 @@ class Target:
         """Raises ModelLost or Interrupted, which leave the batch undone."""
         self._open()
         is_completion = batch.number == COMPLETION
-        if is_completion and not self._has_own_load:
+        if is_completion and not self._has_own_model:
             return Outcome(COMPLETION)
         # on_job_complete is not tried again: it may have done part of its work.
         attempts, cause = 1 if is_completion else self._spec.attempts, ""
         for failed in range(attempts):
             self._pause(min(_RETRY_S * (2**failed - 1), 30))
             try:
-                response, content, seconds = self._call_patiently(batch)
+                response, content, seconds = self._call_until_accepted(batch)
                 if self._spec.output and not is_completion:
                     self._save(batch, response, content)
                 return Outcome(batch.number, None, failed, seconds)
@@ -97,7 +97,7 @@ class Target:
         return Outcome(batch.number, cause, attempts)
 
     @property
-    def _has_own_load(self) -> bool:
+    def _has_own_model(self) -> bool:
         return Trait.JOB_LOAD in self._traits
 
     def _open(self) -> None:
@@ -110,7 +110,7 @@ class Target:
                 try:
                     self._context.client.ask("load_for_job", key=model.key, **job)
                 except Error as error:
-                    self._pause(_RETRY_S)  # if the server is stopping, the signal comes by then
+                    self._pause(_RETRY_S)  # If the server is stopping, the signal comes by then.
                     failure = ModelTooLarge if isinstance(error, Exhausted) else ModelLost
                     raise failure(error.message) from None
             self._name, self._traits = model.name, model.traits
@@ -129,22 +129,22 @@ class Target:
                 if model.status != ModelStatus.FAILED:
                     present_at = time.monotonic()
                 cause = f"Model {model.name} has failed: {model.error}"
-            if time.monotonic() - present_at > _ABSENCE_S:
+            if time.monotonic() - present_at > _MAX_ABSENCE_S:
                 raise ModelLost(cause)
             self._pause(_RETRY_S)
 
     def _find(self) -> ModelRecord:
-        if self._has_own_load:
+        if self._has_own_model:
             return self._context.job_client.resolve(self._name, self._spec.job_id)
         return self._context.find(self._spec)
 
-    def _call_patiently(self, batch: Batch) -> tuple[Response, bytes, float]:
+    def _call_until_accepted(self, batch: Batch) -> tuple[Response, bytes, float]:
         """Overload and restarts are waited out, so they use up no attempt."""
         throttle, timeouts = self._context.throttle, 0
         while True:
             self._wait_until_ready()
             try:
-                with throttle.turn(self._name, not self._has_own_load, self._stopping):
+                with throttle.slot(self._name, not self._has_own_model, self._stopping):
                     self._pause(0)
                     began = time.monotonic()
                     return *self._call(batch), time.monotonic() - began
@@ -153,8 +153,8 @@ class Target:
             except Error as error:
                 if batch.number == COMPLETION:
                     raise
-                if error.code is Code.DEADLINE_EXCEEDED and throttle.is_wanted(self._name):
-                    if (timeouts := timeouts + 1) > _EXCUSED_TIMEOUTS:
+                if error.code is Code.DEADLINE_EXCEEDED and throttle.has_live_requests(self._name):
+                    if (timeouts := timeouts + 1) > _MAX_BUSY_TIMEOUTS:
                         raise
                 elif not self._is_overload(error):
                     self._pause(0)
@@ -169,11 +169,11 @@ class Target:
 
     def _call(self, batch: Batch) -> tuple[Response, bytes]:
         context, spec = self._context, self._spec
-        as_list = spec.payload == "list" if spec.payload else self._has_own_load
+        as_list = spec.payload == "list" if spec.payload else self._has_own_model
         body = batch.items if as_list else f'{{"instances":{batch.items}}}'
         headers = {"content-type": JSON, "accept": JSON, BATCH_ID: spec.batch_id(batch.number)}
         request = Request(body.encode(), headers)
-        if self._has_own_load:
+        if self._has_own_model:
             request.operation = JOB_COMPLETE if batch.number == COMPLETION else INVOKE
             response = context.job_client.invoke(self._name, request, spec.job_id)
         else:

@@ -10,48 +10,48 @@ from dataclasses import asdict
 from mms.core.errors import Error
 from mms.ipc import helper_process
 from mms.ipc.paths import Paths
-from mms.jobs import lifetime
 from mms.jobs.spec import Batch, Interrupted, Outcome, Spec
-from mms.jobs.sqs import Gone, Message, Sqs, content_of
+from mms.jobs.sqs import Message, NoSuchQueue, Sqs, content_of
 from mms.jobs.target import JobContext, ModelLost, Target
 from mms.settings.server import Settings
+from mms.system import processes
 
 log = logging.getLogger("mms.jobs")
 
 _LONG_POLL_S = 10
-_SPARE_DELIVERIES = 5  # for workers that die or stop through no fault of the batch
+_SPARE_DELIVERIES = 5  # Workers may die or stop through no fault of the batch.
 _CANNOT_START = 3
 
 
 class Worker:
     def __init__(self, context: JobContext, queue: Sqs, stopping: threading.Event) -> None:
         self._context, self._queue, self._stopping = context, queue, stopping
-        self._hide_s = context.settings.job_visibility
+        self._visibility_s = context.settings.job_visibility
         self._targets: dict[str, tuple[Target, Sqs]] = {}
         self.threads = max(context.settings.model.min_worker, 1)
-        self.in_hand = threading.BoundedSemaphore(self.threads)
+        self._slots = threading.BoundedSemaphore(self.threads)
 
     def work(self) -> None:
         while not self._stopping.is_set():
             try:
-                for message in self._queue.receive(1, _LONG_POLL_S, self._hide_s):
-                    with self.in_hand:
+                for message in self._queue.receive(1, _LONG_POLL_S, self._visibility_s):
+                    with self._slots:
                         self._handle(message)
-            except Exception as error:  # the message comes back by itself
-                log.warning("%s", error, exc_info=not isinstance(error, Error | Gone))
+            except Exception as error:  # The message comes back by itself.
+                log.warning("%s", error, exc_info=not isinstance(error, Error))
                 self._stopping.wait(2)
 
     def release_ended_jobs(self) -> None:
         for job_id, (_, replies) in list(self._targets.items()):
             with contextlib.suppress(Error):
-                if _is_gone(replies):
+                if not replies.exists():
                     self._context.release(job_id)
                     del self._targets[job_id]
 
     def finish(self) -> None:
-        """Wait for the batches in hand, but not for polls."""
+        """Wait for the running batches, but not for polls."""
         for _ in range(self.threads):
-            self.in_hand.acquire()
+            self._slots.acquire()
 
     def _handle(self, message: Message) -> None:
         try:
@@ -59,18 +59,18 @@ class Worker:
             spec, batch, replies = Spec(**content["job"]), Batch(**content["batch"]), Sqs(content["replies"])
         except (ValueError, LookupError, TypeError) as error:
             raise Error(f"leaving message {message['MessageId']}, which cannot be read: {error}") from None
-        if not _is_gone(replies):  # else the job has been stopped, or has ended
+        if replies.exists():  # Otherwise the job has been stopped, or has ended.
             try:
-                with self._kept_hidden(message):
+                with self._kept_invisible(message):
                     outcome = self._run(spec, batch, replies, message)
             except Interrupted:
-                self._queue.hide(message, 0)
+                self._queue.set_visibility(message, 0)
                 return
             name = spec.batch_id(batch.number)
             if outcome.error is not None and spec.sqs_dead_letter_queue:
-                dead_letters = self._queue.find_beside(spec.sqs_dead_letter_queue["arn"])
+                dead_letters = self._queue.find_sibling(spec.sqs_dead_letter_queue["arn"])
                 dead_letters.send(name, content | {"error": outcome.error})
-            with contextlib.suppress(Gone):
+            with contextlib.suppress(NoSuchQueue):
                 replies.send(name, asdict(outcome))
         self._queue.delete(message)
 
@@ -89,14 +89,14 @@ class Worker:
             return Outcome(batch.number, error.message)
 
     @contextlib.contextmanager
-    def _kept_hidden(self, message: Message) -> Iterator[None]:
+    def _kept_invisible(self, message: Message) -> Iterator[None]:
         done = threading.Event()
 
         def renew() -> None:
-            while not done.wait(self._hide_s / 3):
+            while not done.wait(self._visibility_s / 3):
                 try:
-                    self._queue.hide(message, self._hide_s)
-                except (Error, Gone) as error:
+                    self._queue.set_visibility(message, self._visibility_s)
+                except Error as error:
                     log.warning("%s", error)
 
         (renewing := threading.Thread(target=renew, daemon=True)).start()
@@ -107,20 +107,12 @@ class Worker:
             renewing.join()
 
 
-def _is_gone(queue: Sqs) -> bool:
-    try:
-        queue.size()
-    except Gone:
-        return True
-    return False
-
-
 def main(settings: Settings, paths: Paths) -> None:
     assert settings.job_queue
-    stopping = lifetime.stop_signal()
+    stopping = processes.sigterm_event()
     try:
         (queue := Sqs(settings.job_queue)).size()
-    except (Error, Gone) as error:
+    except Error as error:
         log.error("%s", error)
         sys.exit(_CANNOT_START)
     worker = Worker(JobContext(settings, paths), queue, stopping)
@@ -129,7 +121,7 @@ def main(settings: Settings, paths: Paths) -> None:
     log.info("taking batches from %s", queue.url)
     while not stopping.wait(_LONG_POLL_S):
         worker.release_ended_jobs()
-    lifetime.finish(worker.finish)
+    processes.exit_after(worker.finish)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from mms.core.errors import BadRequest
 from mms.core.text import decode_text
-from mms.settings.parsers import Parser
+from mms.settings.parsers import Parser, checked
 
 T = TypeVar("T")
 
@@ -18,23 +18,19 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Declaration:
     parse: Parser[Any]
-    metavar: str  # empty for a switch
+    metavar: str  # This is empty for a switch.
     help: str
-    # SageMaker's variables for this setting, the first one winning. A parser here converts
-    # that variable's own units or words; its None means "not set".
+    # The first of these SageMaker variables that is set wins. A parser here converts the variable's
+    # own units or words, and may return None for "not set".
     variables: Mapping[str, Parser[Any] | None] = field(default_factory=dict)
     repeatable: bool = False
     secret: bool = False
 
     def read(self, value: object, source: str, parse: Parser[Any] | None = None) -> Any:
-        try:
-            return (parse or self.parse)(value)
-        except ValueError as expected:
-            got = "" if self.secret else f", not {value!r:.80}"
-            raise BadRequest(f"{source} must be {expected}{got}") from None
+        return checked(parse or self.parse, value, source, self.secret)
 
     def read_environment(self, name: str, environment: Mapping[str, str]) -> Any:
-        for variable, parse in {variable_name(name): None, **self.variables}.items():
+        for variable, parse in {f"MMS_{name.upper()}": None, **self.variables}.items():
             raw = environment.get(variable)
             if raw and (value := self.read(raw, variable, parse)) is not None:
                 return value
@@ -46,17 +42,12 @@ def setting(default: T, parse: Parser[Any], metavar: str, help: str, **more: Any
     return field(default=default, metadata={"declaration": Declaration(parse, metavar, help, **more)})
 
 
-def declarations(*classes: Any) -> dict[str, Declaration]:
-    fields = (each for cls in classes for each in dataclasses.fields(cls))
-    return {each.name: each.metadata["declaration"] for each in fields if each.metadata}
+def declarations(cls: Any) -> dict[str, Declaration]:
+    return {each.name: each.metadata["declaration"] for each in dataclasses.fields(cls) if each.metadata}
 
 
 def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def variable_name(name: str) -> str:
-    return "MMS_" + name.upper()
 
 
 def read_table(

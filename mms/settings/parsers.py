@@ -1,6 +1,6 @@
 """Parsers for setting values, which arrive as text (flags, variables) or typed (TOML, JSON).
 
-Each raises ValueError with what it expected; the caller adds where the value came from.
+Each raises ValueError with what it expected, and `checked` adds where the value came from.
 """
 
 import json
@@ -17,12 +17,13 @@ T = TypeVar("T")
 Parser: TypeAlias = Callable[[object], T]
 
 
-def checked(parse: Parser[T], value: object, subject: str) -> T:
-    """The parsed value. Raises BadRequest, which starts with `subject`."""
+def checked(parse: Parser[T], value: object, subject: str, secret: bool = False) -> T:
+    """The parsed value. Raises BadRequest, which starts with `subject`, and quotes no secret."""
     try:
         return parse(value)
     except ValueError as expected:
-        raise BadRequest(f"{subject} must be {expected}, not {value!r:.80}") from None
+        got = "" if secret else f", not {value!r:.80}"
+        raise BadRequest(f"{subject} must be {expected}{got}") from None
 
 
 def text(value: object) -> str:
@@ -72,7 +73,7 @@ def choice(*words: str) -> Parser[str]:
 
 
 def log_level(value: object) -> str:
-    """Python's level names, and nginx's."""
+    """It takes Python's level names, and nginx's."""
     nginx = {
         "notice": "info",
         "warn": "warning",
@@ -147,7 +148,7 @@ def port_range(value: object) -> tuple[int, int]:
 
 
 def several(parse: Parser[T]) -> Parser[tuple[T, ...]]:
-    """A list, or in a variable its comma-separated items."""
+    """A parser of a list, which in a variable is comma-separated."""
 
     def parse_all(value: object) -> tuple[T, ...]:
         items = value if isinstance(value, list | tuple) else str(value).split(",")

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mms.core.errors import BadRequest
-from mms.settings.parsers import Parser, boolean, choice, integer, number, seconds
+from mms.settings.parsers import Parser, boolean, checked, choice, integer, number, seconds
 
 # The platform sets these. Others, such as a default model's name, may just be copied configuration.
-_SIGNS = ("SAGEMAKER_BIND_TO_PORT", "SAGEMAKER_SAFE_PORT_RANGE", "SAGEMAKER_MULTI_MODEL", "SAGEMAKER_BATCH")
+_MARKERS = ("SAGEMAKER_BIND_TO_PORT", "SAGEMAKER_SAFE_PORT_RANGE", "SAGEMAKER_MULTI_MODEL", "SAGEMAKER_BATCH")
 _BATCHING_DEFAULTS = {
     "SAGEMAKER_TFS_MAX_BATCH_SIZE": "8",
     "SAGEMAKER_TFS_BATCH_TIMEOUT_MICROS": "1000",
@@ -19,7 +18,7 @@ _WORKER_CLASSES = choice("gevent", "sync", "gthread", "eventlet", "tornado")
 
 
 def is_under_sagemaker(environment: Mapping[str, str]) -> bool:
-    return any(environment.get(variable) for variable in _SIGNS)
+    return any(environment.get(variable) for variable in _MARKERS)
 
 
 def is_platform_managed(environment: Mapping[str, str]) -> bool:
@@ -34,10 +33,9 @@ def in_effect(environment: Mapping[str, str]) -> dict[str, str]:
         result[variable] = environment.get(variable) or default if batching else ""
 
     deadline = _read(environment, _DEADLINE, seconds) or _default_deadline(environment)
-    if (
-        silence := _read(environment, "SAGEMAKER_GUNICORN_TIMEOUT_SECONDS", integer(0, 604800)) or 0
-    ) > deadline:
-        result[_DEADLINE] = str(silence)
+    worker_timeout = _read(environment, "SAGEMAKER_GUNICORN_TIMEOUT_SECONDS", integer(0, 604800)) or 0
+    if worker_timeout > deadline:
+        result[_DEADLINE] = str(worker_timeout)
 
     # Only these two classes promise a script that few calls run at a time.
     threads = _read(environment, "SAGEMAKER_GUNICORN_THREADS", integer(1, 1024)) or 1
@@ -63,7 +61,4 @@ def _default_deadline(environment: Mapping[str, str]) -> float:
 
 
 def _read(environment: Mapping[str, str], variable: str, parse: Parser[Any]) -> Any:
-    try:
-        return parse(environment[variable]) if environment.get(variable) else None
-    except ValueError as expected:
-        raise BadRequest(f"{variable} must be {expected}, not {environment[variable]!r:.80}") from None
+    return checked(parse, environment[variable], variable) if environment.get(variable) else None

@@ -248,8 +248,8 @@ class Settings:
     )
 
     model: ModelSettings = field(default_factory=ModelSettings)
-    path: str | None = None  # set in single-model mode, and only then
-    platform_managed: bool = False  # SageMaker's multi-model mode: the platform reloads and evicts
+    path: str | None = None  # This is set only in single-model mode.
+    platform_managed: bool = False  # In SageMaker's multi-model mode, the platform reloads and evicts.
 
     @property
     def url_prefixes(self) -> tuple[str, ...]:

@@ -36,9 +36,7 @@ class Cgroups:
         """How many CPUs' worth of time the group may use."""
         quotas = []
         for folder in self._cpu:
-            words = _words(folder, "cpu.max") or _words(folder, "cpu.cfs_quota_us") + _words(
-                folder, "cpu.cfs_period_us"
-            )
+            words = _words(folder, "cpu.max", "cpu.cfs_quota_us") + _words(folder, "cpu.cfs_period_us")
             if len(words) == 2 and words[0].isdigit():
                 quotas.append(int(words[0]) / int(words[1]))
         return min(quotas, default=None)

@@ -14,13 +14,13 @@ def _handles() -> dict[int, Any]:
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         for gpu in range(pynvml.nvmlDeviceGetCount()):
-            with contextlib.suppress(pynvml.NVMLError):  # a container may be denied some of them
+            with contextlib.suppress(pynvml.NVMLError):  # A container may be denied some of them.
                 handles[gpu] = pynvml.nvmlDeviceGetHandleByIndex(gpu)
     return handles
 
 
 def uuids() -> dict[int, str]:
-    """Each GPU's number, as nvidia-smi counts, to its UUID."""
+    """Each GPU's UUID, by the number that nvidia-smi gives it."""
     found = {}
     for gpu, handle in _handles().items():
         with contextlib.suppress(pynvml.NVMLError):

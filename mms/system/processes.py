@@ -6,6 +6,8 @@ import math
 import os
 import signal
 import sys
+import threading
+from collections.abc import Callable
 from typing import NoReturn
 
 from mms.system.cgroups import Cgroups
@@ -43,8 +45,22 @@ def exit_now(code: int) -> NoReturn:
     os._exit(code)
 
 
+def exit_after(close: Callable[[], object], timeout_s: float = 20.0) -> NoReturn:
+    """End the process once `close` has returned, or has taken too long."""
+    closing = threading.Thread(target=close, daemon=True)
+    closing.start()
+    closing.join(timeout_s)
+    exit_now(0)
+
+
+def sigterm_event() -> threading.Event:
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    return stopping
+
+
 def set_process_name(name: str) -> None:
-    """The name in `top` and `ps -o comm`; a forked instance has its template's command line."""
+    """Set the name in `top` and `ps -o comm`. A forked instance keeps its template's command line."""
     _prctl(_PR_SET_NAME, name.encode()[:15])
 
 

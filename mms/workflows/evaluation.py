@@ -10,7 +10,7 @@ from mms.workflows import voting
 from mms.workflows.definition import IN, OUT, Kind, Step
 from mms.workflows.payload import Payload, Value, parsed
 
-# Runs a step that is a model or a function. Raises Error.
+# This runs a step that is a model or a function, and raises Error.
 Call = Callable[[Step, list[Value]], Value]
 
 
@@ -35,7 +35,7 @@ def evaluate(
 
     while order.is_active():
         ready = order.get_ready()
-        if len(ready) == 1 and not running:  # a chain needs no second thread
+        if len(ready) == 1 and not running:  # A chain needs no second thread.
             results[ready[0]] = run(ready[0])
             order.done(ready[0])
             continue

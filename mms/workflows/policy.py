@@ -1,4 +1,4 @@
-"""Which members of an ensemble are asked, and what their votes weigh. After Cocktail (NSDI 2022)."""
+"""Which members of an ensemble are asked, and what their votes weigh, after Cocktail (NSDI 2022)."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,11 +27,11 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Learned:
-    dropped: tuple[str, ...] = ()  # in order, so the last is the best of them
+    dropped: tuple[str, ...] = ()  # They are in order, so the last is the best of them.
     weights: Weights = field(default_factory=dict)
     history: tuple[Outcome, ...] = ()
-    unjudged: int = 0  # rows at the end of the history that no window has covered
-    accuracy: float | None = None  # in the last window
+    unjudged: int = 0  # No window has covered this many rows at the end of the history.
+    accuracy: float | None = None  # This was measured in the last window.
 
 
 def active(ensemble: Ensemble, learned: Learned) -> list[str]:
@@ -39,7 +39,7 @@ def active(ensemble: Ensemble, learned: Learned) -> list[str]:
 
 
 def select(ensemble: Ensemble, learned: Learned, timings: Mapping[str, Timing], now: float) -> list[str]:
-    """The active members that fit the latency target, and slow ones that are due another try. Never none."""
+    """At least one member: the active ones that fit the latency target, and slow ones due another try."""
     if ensemble.latency_ms is None:
         return active(ensemble, learned)
     target_s = ensemble.latency_ms / 1000

@@ -8,7 +8,7 @@ from typing import Any
 from mms.core.errors import Error
 
 Label = str | int | float
-Weights = Mapping[tuple[str, Label], float]  # by member and class
+Weights = Mapping[tuple[str, Label], float]  # The keys are a member and a class.
 
 UNTRIED_WEIGHT = 0.5
 
@@ -41,7 +41,7 @@ def vote(votes: Mapping[str, Label], weights: Weights) -> Label:
 
 
 def mean(predictions: Sequence[Any]) -> Any:
-    """Element by element, through lists and objects of one shape."""
+    """The mean of each element, through lists and objects of one shape."""
     first = predictions[0]
     if all(isinstance(each, int | float) for each in predictions):
         return fmean(predictions)

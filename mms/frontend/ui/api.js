@@ -30,5 +30,5 @@ export async function read(path, query = {}) {
   return (await call("GET", `${path}?${new URLSearchParams(query)}`)).json();
 }
 
-/** The part of a route that names one load. */
+/** The part of a route that names one version of a model. */
 export const pathOf = ({ name, version }) => [name, version].filter(Boolean).map(encodeURIComponent).join("/");

@@ -17,11 +17,11 @@ function cellsOf({ pid, status, startTime, gpu, gpuMemoryUsage, memoryUsage }) {
 
 export class Detail {
   output = new Output();
-  /** The chosen model's name, and the key of the chosen load under it. */
+  /** The chosen model's name, and the key of the chosen version. */
   name = null;
   key = "";
   #shown = null;
-  #load = null;
+  #record = null;
   #trial = new Trial();
   #isEditing = false;
   #figures = [
@@ -38,12 +38,12 @@ export class Detail {
       this.key = target.value;
       onChange();
     };
-    byId("unload").onclick = () => confirmUnload(this.#load, onChange);
+    byId("unload").onclick = () => confirmUnload(this.#record, onChange);
     byId("scale").oninput = () => (this.#isEditing = true);
     onSubmit(byId("scale"), byId("scale-error"), async ({ min_worker: min, max_worker: max }) => {
       const bounds = { min_worker: min.valueAsNumber };
       if (max.valueAsNumber > min.valueAsNumber) bounds.max_worker = max.valueAsNumber;
-      await call("PUT", `models/${pathOf(this.#load)}`, bounds);
+      await call("PUT", `models/${pathOf(this.#record)}`, bounds);
       this.#isEditing = false;
       onChange();
     });
@@ -53,38 +53,38 @@ export class Detail {
     [this.name, this.key] = [name, key];
   }
 
-  /** `described` is the server's account of the load that was chosen when it was asked. */
+  /** `described` is the server's account of the version that was chosen when it was asked. */
   show(model, described, isMultiModel) {
     byId("detail").hidden = !model;
     if (!model) return this.choose((this.#shown = null));
-    const load = (this.#load = model.loads.find((each) => each.key === this.key) ?? model.loads.at(-1));
-    this.key = load?.key ?? model.name;
-    if (this.key !== this.#shown) this.#start(load ?? model);
+    const record = (this.#record = model.records.find((each) => each.key === this.key) ?? model.records.at(-1));
+    this.key = record?.key ?? model.name;
+    if (this.key !== this.#shown) this.#start(record ?? model);
     const full = described?.key === this.key ? described : null;
-    const state = stateOf(load);
+    const state = stateOf(record);
 
     setText(byId("name"), model.name);
     setText(byId("state"), state.label, state.tone);
     setText(byId("url"), full?.modelUrl ?? model.storeUrl ?? "");
-    setOptions(byId("version"), model.loads.map(({ key, version }) => [key, version ? `v${version}` : "No version"]));
+    setOptions(byId("version"), model.records.map(({ key, version }) => [key, version ? `v${version}` : "No version"]));
     byId("version").value = this.key;
     // Only its workflow can call or change a member.
-    const canChange = isMultiModel && load && !load.isMember;
+    const canChange = isMultiModel && record && !record.isMember;
     const visible = {
-      version: model.loads.length > 1,
+      version: model.records.length > 1,
       unload: canChange,
-      bounds: canChange && load.status === "READY",
-      stored: !load,
-      trying: !load || (load.status === "READY" && !load.isMember),
-      loading: load?.status === "PENDING",
-      traffic: load?.status === "READY",
+      bounds: canChange && record.status === "READY",
+      stored: !record,
+      trying: !record || (record.status === "READY" && !record.isMember),
+      loading: record?.status === "PENDING",
+      traffic: record?.status === "READY",
       failure: full?.error ?? full?.lastError,
-      running: full && load.status !== "FAILED",
-      configuration: full && load.status === "READY",
+      running: full && record.status !== "FAILED",
+      configuration: full && record.status === "READY",
     };
     for (const [id, isVisible] of Object.entries(visible)) byId(id).hidden = !isVisible;
     this.#showTraffic(model);
-    this.#trial.show(load);
+    this.#trial.show(record);
     if (full) this.#showDescription(full);
   }
 

@@ -38,10 +38,10 @@ export function askForModel(onAccepted) {
   });
 }
 
-export function confirmUnload(load, onUnloaded) {
-  setText(byId("unload-title"), `Unload ${load.name}${load.version ? ` version ${load.version}` : ""}?`);
+export function confirmUnload(record, onUnloaded) {
+  setText(byId("unload-title"), `Unload ${record.name}${record.version ? ` version ${record.version}` : ""}?`);
   ask("unload-dialog", async () => {
-    await call("DELETE", `models/${pathOf(load)}`);
+    await call("DELETE", `models/${pathOf(record)}`);
     return onUnloaded;
   });
 }

@@ -54,8 +54,8 @@ function showTotals(models) {
 }
 
 function render() {
-  const { version, multiModel, loads } = overview;
-  const models = gather(loads, store.models, history);
+  const { version, multiModel, loads: records } = overview;
+  const models = gather(records, store.models, history);
   setText(byId("about"), `${version} · ${multiModel ? "multi-model" : "single-model, read-only"}`);
   for (const button of document.querySelectorAll("[data-loads]")) button.hidden = !multiModel;
   byId("page").hidden = false;
@@ -70,7 +70,7 @@ function render() {
 async function poll() {
   const now = Date.now();
   overview = await read("ui/overview", { open: detail.key });
-  render(); // at once, since the metrics of many models take a while
+  render(); // The metrics of many models take a while, so this does not wait for them.
   // A refresh that comes early, after an action, leaves the charts to their own pace.
   if (now - measuredAt >= 0.9 * REFRESH_MS) {
     const text = await (await call("GET", "metrics")).text();
@@ -107,13 +107,13 @@ async function cycle() {
     if (error.status === 401) return askForToken(refresh);
     showTrouble(error);
   }
-  // The open load is watched closely until it has been described, and has finished loading.
-  const load = overview?.loads.find((each) => each.key === detail.key);
-  const isChanging = load && (load.status === "PENDING" || load.key !== overview.open?.key);
+  // The open model is watched closely until it has been described, and has finished loading.
+  const record = overview?.loads.find((each) => each.key === detail.key);
+  const isChanging = record && (record.status === "PENDING" || record.key !== overview.open?.key);
   timer = setTimeout(refresh, isChanging ? WHILE_LOADING_MS : REFRESH_MS);
 }
 
-/** One at a time, so that an old answer never replaces a newer one. */
+/** Refreshes run one at a time, so that an old answer never replaces a newer one. */
 function refresh() {
   running = running.then(cycle);
   return running;

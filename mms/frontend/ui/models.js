@@ -19,12 +19,12 @@ const CONVENTIONS = {
   workflow: "Workflow",
 };
 
-export function stateOf(load) {
-  if (!load) return STORED;
-  if (load.status === "FAILED") return FAILED;
-  if (load.status === "PENDING") return LOADING;
-  if (load.ready < load.wanted) return DEGRADED;
-  return load.ready ? READY : IDLE;
+export function stateOf(record) {
+  if (!record) return STORED;
+  if (record.status === "FAILED") return FAILED;
+  if (record.status === "PENDING") return LOADING;
+  if (record.ready < record.wanted) return DEGRADED;
+  return record.ready ? READY : IDLE;
 }
 
 function kindOf({ runtime, convention, hasTensors, hasUserCode }) {
@@ -32,9 +32,9 @@ function kindOf({ runtime, convention, hasTensors, hasUserCode }) {
   return parts.filter(Boolean).join(" + ");
 }
 
-export function gather(loads, stored, history) {
+export function gather(records, stored, history) {
   const urls = new Map(stored.map((each) => [each.modelName, each.modelUrl]));
-  const byName = Map.groupBy(loads, (each) => each.name);
+  const byName = Map.groupBy(records, (each) => each.name);
   return [...new Set([...byName.keys(), ...urls.keys()])].map((name) => {
     const own = byName.get(name) ?? [];
     const versions = own.map((each) => each.version).filter(Boolean);
@@ -44,7 +44,7 @@ export function gather(loads, stored, history) {
       ...points.at(-1),
       name,
       points,
-      loads: own,
+      records: own,
       storeUrl: urls.get(name),
       state: STATES[Math.min(STORED.rank, ...own.map((each) => stateOf(each).rank))],
       about: [...kinds, versions.map((each) => `v${each}`).join(", ")].filter(Boolean).join(" · "),

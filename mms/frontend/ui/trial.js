@@ -1,4 +1,4 @@
-// A load's signature, and the box that sends it a request.
+// A model's signature, and the box that sends it a request.
 
 import { pathOf, read } from "./api.js";
 import { byId, onSubmit, setCells, setOptions, setText } from "./dom.js";
@@ -20,7 +20,7 @@ async function showReply(reply, node) {
 export class Trial {
   #form = byId("trial");
   #fields = this.#form.elements;
-  #samples = new Map(); // by route
+  #samples = new Map(); // The keys are routes.
   #offered = "";
   #hasAsked = false;
   #visit = new AbortController();
@@ -44,22 +44,22 @@ export class Trial {
   }
 
   /** The signature is asked for once, and only when an instance is there to give it. */
-  async show(load) {
-    byId("signature").hidden = !load?.hasTensors || load.isMember;
+  async show(record) {
+    byId("signature").hidden = !record?.hasTensors || record.isMember;
     if (byId("signature").hidden || this.#hasAsked) return;
-    setText(byId("signature-note"), load.ready ? "" : "It will appear once an instance is running.");
-    if (!load.ready) return;
+    setText(byId("signature-note"), record.ready ? "" : "It will appear once an instance is running.");
+    if (!record.ready) return;
     this.#hasAsked = true;
     const { signal } = this.#visit;
     try {
-      const { models } = await read("ui/signatures", { key: load.key });
-      if (!signal.aborted) this.#showModels(load, models);
+      const { models } = await read("ui/signatures", { key: record.key });
+      if (!signal.aborted) this.#showModels(record, models);
     } catch (error) {
       if (!signal.aborted) setText(byId("signature-note"), error.message);
     }
   }
 
-  #showModels(load, models) {
+  #showModels(record, models) {
     const ports = models.flatMap(({ name, ports }) =>
       ports.map((each) => ({ ...each, group: models.length > 1 ? `${name}: ${each.signature}` : each.signature })),
     );
@@ -67,11 +67,11 @@ export class Trial {
       byId("ports"),
       ports.map(({ group, role, name, type }, y) => [group === ports[y - 1]?.group ? "" : group, role, name, type]),
     );
-    const own = models.find((each) => each.name === load.name);
-    this.#samples = new Map([[`predictions/${pathOf(load)}`, own?.sample]]);
+    const own = models.find((each) => each.name === record.name);
+    this.#samples = new Map([[`predictions/${pathOf(record)}`, own?.sample]]);
     // A handler may want another format than the signature's. These routes enter below it.
-    if (!load.version || /^\d+$/.test(load.version)) {
-      const version = load.version ? `/versions/${load.version}` : "";
+    if (!record.version || /^\d+$/.test(record.version)) {
+      const version = record.version ? `/versions/${record.version}` : "";
       for (const { name, sample } of models) {
         this.#samples.set(`v1/models/${encodeURIComponent(name)}${version}:predict`, sample);
       }
