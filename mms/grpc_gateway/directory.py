@@ -16,7 +16,7 @@ MODEL_KEY = "mms-model"
 
 @dataclass(frozen=True)
 class Offer:
-    """Each has a pool of its own, so that models can use the same names for different things."""
+    """One model's services. Each has a pool of its own, so that models can reuse names."""
 
     pool: DescriptorPool
     services: dict[str, ServiceDescriptor]
@@ -34,7 +34,7 @@ class Directory:
         self._known: tuple[State | None, list[tuple[ModelRecord, Offer]]] = None, []
 
     def offers(self, name: str = "", version: str | None = None) -> list[tuple[ModelRecord, Offer]]:
-        """Those of every load, or of the one that answers to a name. Raises NotFound."""
+        """The services of every model, or of the one that answers to a name. Raises NotFound."""
         state, (seen, offers) = self._client.state(), self._known
         if state is not seen:
             models = [each for each in state.models.values() if each.descriptors]

@@ -12,7 +12,7 @@ import grpc
 from mms.ipc.frames import Channel
 from mms.ipc.paths import Paths
 
-_LOOK_S = 0.5
+_POLL_S = 0.5
 _numbers = itertools.count()
 
 
@@ -30,7 +30,7 @@ class Feed:
 
     def __enter__(self) -> str:
         listener = socket.create_server(str(self._path), family=socket.AF_UNIX)
-        listener.settimeout(_LOOK_S)
+        listener.settimeout(_POLL_S)
         threading.Thread(target=self._pump, args=(listener,), daemon=True).start()
         return str(self._path)
 
@@ -39,7 +39,7 @@ class Feed:
         self._path.unlink(missing_ok=True)
         if self._connection:
             with contextlib.suppress(OSError):
-                self._connection.shutdown(socket.SHUT_RDWR)  # frees an instance that waits for more
+                self._connection.shutdown(socket.SHUT_RDWR)  # This frees an instance that waits for more.
 
     def _pump(self, listener: socket.socket) -> None:
         with listener:

@@ -15,7 +15,7 @@ from mms.ipc.state import ModelStatus
 
 SERVICE = "grpc.health.v1.Health"
 
-_LOOK_S = 0.1
+_POLL_S = 0.1
 
 
 class Health:
@@ -44,7 +44,7 @@ class Health:
             if (status := self._status(request.service)) != told:
                 told = status
                 yield HealthCheckResponse(status=status)
-            if self._stopping.wait(_LOOK_S):  # a watch never ends by itself, and would hold up the stop
+            if self._stopping.wait(_POLL_S):  # A watch never ends by itself, and would hold up the stop.
                 yield HealthCheckResponse(status="NOT_SERVING")
                 return
 

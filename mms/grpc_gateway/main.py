@@ -22,15 +22,15 @@ from mms.system import processes
 
 log = logging.getLogger("mms.grpc_gateway")
 
-_MAX_CALLS = 1024  # each has a thread, so that none waits outside its model's queue
+_MAX_CALLS = 1024  # Each has a thread, so that none waits outside its model's queue.
 _MAX_MESSAGE_BYTES = 2**31 - 1
-_GRACE_S = 60.0  # the supervisor's patience ends first
+_GRACE_S = 60.0  # The supervisor's own timeout ends first.
 _CANNOT_START = 3
 
 
 def serve(settings: Settings, paths: Paths) -> None:
     """Returns after SIGTERM, once the accepted calls have ended."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # before any thread starts
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # Threads that start later inherit this.
     client, stopping = Client(settings, paths), threading.Event()
     directory, relay = Directory(client), Relay(client, settings)
     server = grpc.server(
@@ -39,10 +39,10 @@ def serve(settings: Settings, paths: Paths) -> None:
             *tf_serving.handlers(client, relay),
             *reflection.handlers(directory),
             Health(client, directory, settings.multi_model, stopping).handler(),
-            UserServices(directory, relay, settings, paths),  # last, because it takes every method
+            UserServices(directory, relay, settings, paths),  # It takes every method, so it is last.
         ],
         options=[
-            ("grpc.so_reuseport", 0),  # or two servers would silently share the port's traffic
+            ("grpc.so_reuseport", 0),  # Two servers must not silently share the port.
             ("grpc.max_receive_message_length", min(int(settings.max_body_mb * MIB), _MAX_MESSAGE_BYTES)),
         ],
         maximum_concurrent_rpcs=_MAX_CALLS,
@@ -63,4 +63,4 @@ def serve(settings: Settings, paths: Paths) -> None:
 
 if __name__ == "__main__":
     serve(*helper_process.begin("mms-grpc"))
-    processes.exit_now(0)  # without waiting for the threads of calls that were cancelled
+    processes.exit_now(0)  # The threads of cancelled calls may still be running.

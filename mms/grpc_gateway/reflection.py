@@ -14,11 +14,9 @@ from mms.grpc_gateway import health, tf_serving
 from mms.grpc_gateway.directory import Directory, chosen_model
 from mms.grpc_gateway.relay import reporting_errors
 
-_BUILT_IN = {*tf_serving.SERVICES, health.SERVICE, reflection.SERVICE_NAME}
-
 
 class _Pools:
-    """Stands in for a descriptor pool: each search is answered by the first pool that can."""
+    """This stands in for a descriptor pool. Each search is answered by the first pool that can."""
 
     def __init__(self, pools: Sequence[descriptor_pool.DescriptorPool]) -> None:
         self._pools = pools
@@ -42,16 +40,19 @@ def handlers(directory: Directory) -> list[grpc.GenericRpcHandler]:
         ServerReflectionRequest.FromString,
         ServerReflectionResponse.SerializeToString,
     )
-    return [
+    return [  # The two versions are alike on the wire.
         grpc.method_handlers_generic_handler(service, {"ServerReflectionInfo": method})
-        for service in (reflection.SERVICE_NAME, "grpc.reflection.v1.ServerReflection")  # alike on the wire
+        for service in (reflection.SERVICE_NAME, "grpc.reflection.v1.ServerReflection")
     ]
 
 
 def _serve(directory: Directory, questions: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+    built_in = {health.SERVICE, reflection.SERVICE_NAME}
+    if tf_serving.load_protos():
+        built_in.update(tf_serving.SERVICES)
     with reporting_errors(context):
         for question in questions:
             offers = [offer for _, offer in directory.offers(*chosen_model(context))]
-            names = _BUILT_IN.union(*(offer.services for offer in offers))
+            names = built_in.union(*(offer.services for offer in offers))
             pools = _Pools([descriptor_pool.Default(), *(offer.pool for offer in offers)])
             yield from reflection.ReflectionServicer(names, pools).ServerReflectionInfo([question], context)

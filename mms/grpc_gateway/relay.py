@@ -14,7 +14,7 @@ from mms.settings.server import Settings
 
 
 def deadline_of(context: grpc.ServicerContext) -> float:
-    """Centuries away if the caller has set none."""
+    """It is centuries away if the caller has set none."""
     return time.monotonic() + context.time_remaining()
 
 
@@ -43,7 +43,7 @@ class Relay:
         response = self._client.invoke(name, request, version, lambda: not context.is_active())
         body = response.body
         try:
-            if response.content_type != grpc_calls.CONTENT_TYPE:  # it was replaced while the call waited
+            if response.content_type != grpc_calls.CONTENT_TYPE:  # The model was replaced meanwhile.
                 raise StatusError(Code.UNIMPLEMENTED, f"Model {name} no longer offers {request.path}.")
             for chunk in [body] if isinstance(body, bytes) else body:
                 yield from _messages(chunk, context)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+from types import ModuleType
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -15,21 +16,33 @@ from mms.core.tfs_routes import Route, not_found
 from mms.grpc_gateway.relay import Relay, reporting_errors
 from mms.ipc.messages import Request
 from mms.ipc.state import ModelStatus
-from mms.protocols.tf_serving import protos
 
 SERVICES = {
     "tensorflow.serving.PredictionService": (
-        *("Predict", "Classify", "Regress", "MultiInference"),
+        "Predict",
+        "Classify",
+        "Regress",
+        "MultiInference",
         "GetModelMetadata",
     ),
     "tensorflow.serving.ModelService": ("GetModelStatus", "HandleReloadConfigRequest"),
 }
 
 
-def handlers(client: Client, relay: Relay) -> list[grpc.GenericRpcHandler]:
+@functools.cache
+def load_protos() -> ModuleType | None:
+    """None if they are not installed. They come with TensorFlow, so they are imported only when needed."""
+    try:
+        from mms.protocols.tf_serving import protos
+    except ImportError:
+        return None
+    # Reflection describes these. They come after `protos`, which imports their messages without TensorFlow.
     for module in ("prediction_service_pb2", "model_service_pb2"):
-        # For reflection. After `protos`, which has imported their messages without TensorFlow.
         importlib.import_module(f"tensorflow_serving.apis.{module}")
+    return protos
+
+
+def handlers(client: Client, relay: Relay) -> list[grpc.GenericRpcHandler]:
     serve = functools.partial(_serve, client, relay)
     return [
         grpc.method_handlers_generic_handler(
@@ -64,8 +77,12 @@ def _serve(client: Client, relay: Relay, method: str, body: bytes, context: grpc
 
 def _read_route(method: str, body: bytes) -> Route:
     """Every request has its spec in field 1, and a status request has no other field that would be parsed."""
+    if not (protos := load_protos()):
+        raise StatusError(
+            Code.UNIMPLEMENTED, "TF Serving's services need the package tensorflow-serving-api."
+        )
     try:
-        if method == "MultiInference":  # field 1 is its tasks, which must all name the same model
+        if method == "MultiInference":  # Field 1 is its tasks, which must all name the same model.
             body = BytesValue.FromString(body).value
         spec = protos.get_model_status_pb2.GetModelStatusRequest.FromString(body).model_spec
     except DecodeError:

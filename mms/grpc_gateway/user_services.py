@@ -1,6 +1,7 @@
 """The services of models' own `.proto` files."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import grpc
@@ -23,9 +24,7 @@ class UserServices(grpc.GenericRpcHandler):
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """This must not block. All four shapes look alike on the wire, so the method is looked up later."""
         path = handler_call_details.method
-        return grpc.stream_stream_rpc_method_handler(
-            lambda messages, context: self._serve(path, messages, context)
-        )
+        return grpc.stream_stream_rpc_method_handler(functools.partial(self._serve, path))
 
     def _serve(self, path: str, messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         with reporting_errors(context), contextlib.ExitStack() as stack:
@@ -52,7 +51,7 @@ class UserServices(grpc.GenericRpcHandler):
 
     def _only_provider(self, service: str, context: grpc.ServicerContext) -> str:
         names = self._directory.providers(service)
-        if not names:  # by Cortex's rule, the package is the model's name with `_` for `-`
+        if not names:  # By Cortex's rule, the package is the model's name with `_` for `-`.
             package = service.rpartition(".")[0]
             for entry in dict.fromkeys([package.replace("_", "-"), package]):
                 with contextlib.suppress(NotFound):

@@ -353,6 +353,31 @@ def test_a_killed_gateway_is_replaced_and_sigterm_finishes_calls(start_server, s
     assert server.process.wait(20) == 0
 
 
+def test_only_tf_servings_calls_and_reflection_import_its_package(start_server, stubs, tmp_path):
+    asked = tmp_path / "asked"
+    absent = f"open({str(asked)!r}, 'w').close(); raise ImportError('not installed')"
+    path = write_files(tmp_path / "path", {"tensorflow_serving/__init__.py": absent})
+    server = start(start_server, EXAMPLE, env={"PYTHONPATH": str(path)})
+    with server.channel:
+        reading = stubs("outliers_pb2").Reading(value=30)
+        assert stubs("outliers_pb2_grpc").DetectorStub(server.channel).Score(reading, timeout=30).score == 5
+        assert health(server) == "SERVING"
+        assert not asked.exists()
+
+        assert "tensorflow-serving-api" in failure(StatusCode.UNIMPLEMENTED, predict, server, "m", [1.0])
+        assert asked.exists()
+        services = ProtoReflectionDescriptorDatabase(server.channel).get_services()
+        assert "outliers.Detector" in services
+        assert "tensorflow.serving.PredictionService" not in services
+
+
+def test_reflection_describes_tf_serving_before_any_call(start_server):
+    server = start(start_server, "--multi-model")
+    with server.channel:
+        pool = DescriptorPool(ProtoReflectionDescriptorDatabase(server.channel))
+        assert "Predict" in pool.FindServiceByName("tensorflow.serving.PredictionService").methods_by_name
+
+
 def test_a_busy_port_stops_the_start(start_server):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
         port = taken.getsockname()[1]
