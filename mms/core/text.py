@@ -2,9 +2,8 @@
 
 import codecs
 import functools
-import io
-from collections.abc import Iterator
-from typing import IO
+import re
+from collections.abc import Iterable, Iterator
 
 import webencodings
 
@@ -12,7 +11,7 @@ from mms.core.errors import BadRequest, UnsupportedMediaType
 
 # UTF-7 is refused too, because it decodes to lone surrogates, which cannot be encoded again.
 _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7"}
-_BLOCK_BYTES = 2**16
+_LINE = re.compile(r".+\n?|\n")
 _JOINED_MARK = "\ufeff"  # Files that were joined with `cat` have byte order marks past the first line.
 
 
@@ -24,14 +23,14 @@ def decode_text(data: bytes, subject: str, charset: str | None = None) -> str:
         raise _undecodable(error, subject, charset) from None
 
 
-def decode_lines(file: IO[bytes], subject: str, max_length: int) -> Iterator[str]:
+def decode_lines(blocks: Iterable[bytes], subject: str, max_length: int) -> Iterator[str]:
     """As `decode_text`, for a file too large to hold. A line over `max_length` may come in pieces."""
-    blocks, line, count = iter(functools.partial(file.read, _BLOCK_BYTES), b""), "", 0
+    line, count = "", 0
     try:
         for text in webencodings.iter_decode(blocks, "utf-8", "strict")[0]:
-            for piece in io.StringIO(text, newline="\n"):
-                line += piece
-                if piece.endswith("\n") or len(line) > max_length:
+            for piece in _LINE.finditer(text):
+                line += piece[0]
+                if line.endswith("\n") or len(line) > max_length:
                     yield line.removeprefix(_JOINED_MARK)
                     line, count = "", count + 1
     except UnicodeDecodeError as error:

@@ -1,13 +1,10 @@
 """A job's files, local or in S3, under the same roots and prefixes as models."""
 
-import contextlib
-import io
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from mms import sources
 from mms.core import logs
@@ -17,6 +14,8 @@ from mms.loading.roots import Roots
 from mms.settings.server import Settings
 from mms.sources import aws, s3
 from mms.sources.urls import split_bucket
+
+_RANGE_BYTES = 4 * MIB
 
 
 class Files:
@@ -50,15 +49,13 @@ class Files:
             else:
                 yield from self._walk(location)
 
-    @contextlib.contextmanager
-    def open(self, location: str) -> Iterator[IO[bytes]]:
+    def read(self, location: str) -> Iterator[bytes]:
         with aws.failing_as(f"read {location}"):
             if sources.is_remote(location):
-                # A download that idled while the queue was full would be cut off, so it is read by ranges.
-                yield io.BufferedReader(_Object(location), 4 * MIB)
+                yield from _read_object(location)
             else:
                 with open(self.check(location), "rb") as file:
-                    yield file
+                    yield from iter(file.read1, b"")
 
     def make_folder(self, folder: str) -> None:
         if not sources.is_remote(folder):
@@ -95,24 +92,13 @@ class Files:
                     yield self.check(entry.path) if entry.is_symlink() else entry.path
 
 
-class _Object(io.RawIOBase):
-    """One version of an S3 object."""
-
-    def __init__(self, url: str) -> None:
-        self._name, self._position = _object_name(url), 0
-        self._head = aws.client("s3").head_object(**self._name)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        if (end := min(self._position + len(buffer), self._head["ContentLength"])) <= self._position:
-            return 0
-        part = {"Range": f"bytes={self._position}-{end - 1}", "IfMatch": self._head["ETag"]}
-        data = aws.client("s3").get_object(**self._name, **part)["Body"].read()
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+def _read_object(url: str) -> Iterator[bytes]:
+    """A download that idled while the queue was full would be cut off, so one version is read by ranges."""
+    client, name = aws.client("s3"), _object_name(url)
+    head = client.head_object(**name)
+    for start in range(0, head["ContentLength"], _RANGE_BYTES):
+        span = f"bytes={start}-{start + _RANGE_BYTES - 1}"
+        yield client.get_object(**name, Range=span, IfMatch=head["ETag"])["Body"].read()
 
 
 def _object_name(url: str) -> dict[str, str]:

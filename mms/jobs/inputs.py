@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from json import JSONDecodeError
 
 from mms.core.errors import BadRequest
 from mms.core.text import decode_lines
@@ -25,22 +26,16 @@ def matching_files(source: Source, files: Files) -> Iterator[str]:
 
 def json_lines(path: str, files: Files, max_bytes: int) -> Iterator[str]:
     """Each line as it was written, so that no number is rounded on the way."""
-    with files.open(path) as file:
-        for number, line in enumerate(decode_lines(file, path, max_bytes), 1):
-            try:
-                if len(line.encode()) > max_bytes:
-                    raise ValueError(f"it is longer than {max_bytes} bytes")
-                if item := line.strip():
-                    json.loads(item)
-                    yield item
-            except json.JSONDecodeError as error:
-                raise _not_json(path, number, f"{error.msg} at column {error.colno}") from None
-            except (ValueError, RecursionError) as error:
-                raise _not_json(path, number, str(error)) from None
-
-
-def _not_json(path: str, number: int, cause: str) -> BadRequest:
-    return BadRequest(f"{path}, line {number}, is not JSON: {cause}")
+    for number, line in enumerate(decode_lines(files.read(path), path, max_bytes), 1):
+        try:
+            if len(line.encode()) > max_bytes:
+                raise ValueError(f"it is longer than {max_bytes} bytes")
+            if item := line.strip():
+                json.loads(item)
+                yield item
+        except (ValueError, RecursionError) as error:
+            cause = f"{error.msg} at column {error.colno}" if isinstance(error, JSONDecodeError) else error
+            raise BadRequest(f"{path}, line {number}, is not JSON: {cause}") from None
 
 
 def batches(items: Iterable[str], size: int, max_bytes: int) -> Iterator[Batch]:

@@ -5,17 +5,17 @@ import itertools
 import json
 import logging
 import secrets
+import sqlite3
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mms.core.errors import BadRequest, Error
 from mms.ipc.paths import Paths
-from mms.jobs import inputs, reports
+from mms.jobs import inputs
 from mms.jobs.database import JobDatabase
 from mms.jobs.job import Job
-from mms.jobs.spec import Source, Spec, Status, now
+from mms.jobs.spec import COMPLETION, Source, Spec, Status, now
 from mms.jobs.sqs import Sqs
 from mms.jobs.target import JobContext
 from mms.settings.server import Settings
@@ -27,18 +27,14 @@ _DRY_RUN_FILES = 1000
 
 
 class JobManager:
+    """The front end calls `submit`, `list_jobs`, `report` and `stop`, which answer as Cortex does."""
+
     def __init__(self, settings: Settings, paths: Paths) -> None:
         self._database, self._context = JobDatabase(paths.jobs), JobContext(settings, paths)
         self._marker = paths.unfinished_jobs
         self._jobs: dict[str, Job] = {}
         self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(_MAX_RUNNING_JOBS, "jobs")
-        self.commands: dict[str, Callable[..., object]] = {
-            "submit": self._submit,
-            "list": self._list,
-            "report": self._report,
-            "stop": self._stop,
-        }
 
     def resume(self) -> None:
         unfinished = self._database.unfinished()
@@ -57,7 +53,7 @@ class JobManager:
                 job.stopping.set()
         self._pool.shutdown(cancel_futures=True)
 
-    def _submit(self, job: dict[str, Any], source: dict[str, Any], items: list[Any], dry_run: bool) -> object:
+    def submit(self, job: dict[str, Any], source: dict[str, Any], items: list[Any], dry_run: bool) -> object:
         files, origin = self._context.files, Source(**source)
         origin = dataclasses.replace(origin, paths=[files.check(each) for each in origin.paths])
         job |= {"output": job["output"] and files.check(job["output"])}
@@ -78,13 +74,21 @@ class JobManager:
             self._begin(spec.job_id)
         return spec.describe()
 
-    def _list(self, limit: int, offset: int) -> object:
-        return {"jobs": [reports.summary(row) for row in self._database.jobs(limit, offset)]}
+    def list_jobs(self, limit: int, offset: int) -> object:
+        return {"jobs": [_summary(row) for row in self._database.jobs(limit, offset)]}
 
-    def _report(self, job_id: str, limit: int, offset: int) -> object:
-        return reports.report(self._database, job_id, limit, offset)
+    def report(self, job_id: str, limit: int, offset: int) -> object:
+        """The summary, with a page of the batches that were given up."""
+        row = self._database.job(job_id)
+        spec = Spec(**json.loads(row["spec"]))
+        failed = [
+            {"batch_id": spec.batch_id(number), "error": error, "items": json.loads(items)}
+            for _, number, error, items in self._database.failures(job_id, limit, offset)
+            if number != COMPLETION
+        ]
+        return {"job_status": _summary(row) | {"failed_batches": failed}}
 
-    def _stop(self, job_id: str) -> object:
+    def stop(self, job_id: str) -> object:
         if self._database.job(job_id)["end_time"]:
             return {"message": f"job {job_id} has already ended"}
         self._database.end(job_id, Status.STOPPED)
@@ -108,6 +112,25 @@ class JobManager:
     def _unmark_if_idle(self) -> None:
         if not self._database.unfinished():
             self._marker.unlink(missing_ok=True)
+
+
+def _summary(row: sqlite3.Row) -> dict[str, Any]:
+    spec = Spec(**json.loads(row["spec"]))
+    is_running = row["status"] == Status.RUNNING
+    left = row["batches"] - row["succeeded"] - row["given_up"] if is_running else 0
+    return spec.describe() | {
+        **{key: row[key] for key in ("status", "error", "start_time", "end_time")},
+        "total_items": row["items"],
+        "total_batches": row["batches"],
+        "batches_in_queue": left,
+        "batch_metrics": {
+            "succeeded": row["succeeded"],
+            "failed": row["failed_attempts"],
+            "given_up": row["given_up"],
+            "avg_time_per_batch": row["seconds"] / row["succeeded"] if row["succeeded"] else None,
+        },
+        "worker_counts": None if spec.sqs_url else {"running": spec.workers if is_running else 0},
+    }
 
 
 def _check_queues(url: str, dead_letters: dict[str, Any] | None) -> None:

@@ -37,7 +37,7 @@ def main(settings: Settings, paths: Paths, listener: socket.socket) -> None:
 
 def _accept(listener: socket.socket, manager: JobManager | Error) -> None:
     while True:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, RuntimeError):  # Descriptors or threads may be short for a while.
             channel = Channel(listener.accept()[0])
             threading.Thread(target=_serve, args=(channel, manager), daemon=True).start()
 
@@ -48,10 +48,10 @@ def _serve(channel: Channel, manager: JobManager | Error) -> None:
 
 
 def _answer(manager: JobManager | Error, header: Header, body: bytes) -> tuple[Header, bytes]:
+    if isinstance(manager, Error):
+        return to_wire(Error(manager.message)), b""
     try:
-        if isinstance(manager, Error):
-            raise Error(manager.message)
-        return {}, json.dumps(manager.commands[header["command"]](**orjson.loads(body))).encode() + b"\n"
+        return {}, json.dumps(getattr(manager, header["command"])(**orjson.loads(body))).encode() + b"\n"
     except Error as error:
         return to_wire(error), b""
     except Exception as error:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mms.core.errors import BadRequest, Forbidden
+from mms.core.errors import BadRequest, Error, Forbidden
 from mms.jobs import inputs
 from mms.jobs.files import Files
 from mms.jobs.spec import Source
@@ -48,6 +48,17 @@ def test_a_bad_line_is_named(files, tmp_path, line):
     (file := tmp_path / "a").write_bytes(b"1\n\n" + line + b"\n")
     with pytest.raises(BadRequest, match=f"{file}, line 3"):
         list(inputs.json_lines(str(file), files, 99))
+
+
+def test_an_object_is_read_by_ranges_of_one_version(bucket, monkeypatch):
+    monkeypatch.setattr("mms.jobs.files._RANGE_BYTES", 5)
+    files, url = Files(Settings()), f"s3://{bucket.name}/a"
+    bucket.put({"a": '1\n"café"\n3'.encode("utf-16")})
+    assert list(inputs.json_lines(url, files, 99)) == ["1", '"café"', "3"]
+    next(lines := inputs.json_lines(url, files, 99))
+    bucket.put({"a": "4\n5\n6\n7\n8\n9".encode("utf-16")})
+    with pytest.raises(Error, match=f"cannot read {url}"):
+        list(lines)
 
 
 @given(st.lists(st.integers()), st.integers(1, 9))

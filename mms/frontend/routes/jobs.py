@@ -31,7 +31,7 @@ def submit(context: RouteContext, req: falcon.Request) -> Response:
 def list_jobs(context: RouteContext, req: falcon.Request) -> object:
     if req.has_param("jobID"):
         return report(context, req, req.get_param("jobID") or "")
-    return _ask(context, "list", **_page(req)) if _has_jobs(context) else {"jobs": []}
+    return _ask(context, "list_jobs", **_page(req)) if _has_jobs(context) else {"jobs": []}
 
 
 def report(context: RouteContext, req: falcon.Request, job_id: str) -> Response:
