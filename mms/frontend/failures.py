@@ -14,7 +14,7 @@ from mms.ipc.messages import JSON, Response
 log = logging.getLogger(__name__)
 
 # Clients of multi-model-server and DJL read an error from other keys.
-_OTHER_SERVERS_ROUTES = re.compile(r"/(predictions|workflows|models)(?!.*/invoke$).*")
+_OTHER_SERVERS_ROUTES = re.compile(r"/(predictions|workflows|models|jobs|logs|store)(?!.*/invoke$).*")
 _MAX_LINES_PER_S = 20  # Overload must not also flood the log.
 
 _lines = [0, 0]  # These are the current second, and the number of lines logged in it.

@@ -34,6 +34,13 @@ def test_every_reply_has_the_callers_request_id_or_a_new_one(server, evaluating,
     assert all(0 < len(each) < 100 for each in made)
 
 
+@pytest.mark.parametrize("path", ["/models/absent", "/workflows/absent", "/jobs/absent", "/logs?limit=x"])
+def test_a_management_error_has_the_keys_of_other_servers(server, path):
+    reply = server.get(path)
+    body = reply.json()
+    assert (body["code"], body["type"], body["message"]) == (reply.status_code, reply.reason, body["error"])
+
+
 def test_a_foreign_host_is_refused_on_every_request_of_a_connection(server, evaluating):
     server.load("m", evaluating)
     for host, status in [("localhost", 200), ("evil.example", 403), ("localhost", 200)]:
