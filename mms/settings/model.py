@@ -84,7 +84,7 @@ class ModelSettings:
         None,
         parsers.version,
         "VERSION",
-        "The version that is pinned. Default: that of the load that says `pinned`.",
+        "The version that is pinned. Default: that of the model that says `pinned`.",
     )
     warmup_request: str | None = setting(
         None,
@@ -134,7 +134,9 @@ class ModelSettings:
         0,
         integer(0, 4096),
         "N",
-        "Threads that share one operation; 0 chooses from the CPUs.",
+        "Threads that share one operation, also in a handler's OpenMP and BLAS. With 0 a runtime chooses, "
+        "and a handler gets the server's `OMP_NUM_THREADS` and `OPENBLAS_NUM_THREADS`, "
+        "else the CPUs divided by the model's `threads` and its most instances.",
         variables={"SAGEMAKER_TFS_INTRA_OP_PARALLELISM": None},
     )
     inter_op_threads: int = setting(

@@ -19,6 +19,7 @@ A setting such as `port_range` comes from the first of these that has it:
 4. the key `port_range` in the TOML file named by `--config` or `MMS_CONFIG` ([sample](../config/mms.toml)).
 
 A repeatable flag is a list in TOML and comma-separated in a variable. A bad value stops start-up.
+A TOML file is UTF-8, or UTF-16 with a byte order mark.
 """
 
 _PER_MODEL = """\

@@ -120,7 +120,7 @@ class Settings:
         None,
         number(0, 1e9),
         "MB",
-        "Memory that a load must leave free, in MiB. Default: 5% of the limit, from 64 to 1024.",
+        "Memory that loading a model must leave free, in MiB. Default: 5% of the limit, from 64 to 1024.",
     )
     state_dir: str | None = setting(
         None,
@@ -162,7 +162,8 @@ class Settings:
         None,
         integer(1),
         "N",
-        "Most models loaded at a time; a further load evicts from the store, or gets 507.",
+        "Most models loaded at a time, not counting a workflow's members or a job's copy. "
+        "One more evicts a model of the store, or gets 507.",
     )
     engine: str = setting(
         "auto",
