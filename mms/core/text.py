@@ -2,7 +2,6 @@
 
 import codecs
 import functools
-import re
 from collections.abc import Iterable, Iterator
 
 import webencodings
@@ -11,7 +10,6 @@ from mms.core.errors import BadRequest, UnsupportedMediaType
 
 # UTF-7 is refused too, because it decodes to lone surrogates, which cannot be encoded again.
 _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7"}
-_LINE = re.compile(r".+\n?|\n")
 _JOINED_MARK = "\ufeff"  # Files that were joined with `cat` have byte order marks past the first line.
 
 
@@ -25,17 +23,20 @@ def decode_text(data: bytes, subject: str, charset: str | None = None) -> str:
 
 def decode_lines(blocks: Iterable[bytes], subject: str, max_length: int) -> Iterator[str]:
     """As `decode_text`, for a file too large to hold. A line over `max_length` may come in pieces."""
-    line, count = "", 0
+    unfinished, count = "", 0
     try:
         for text in webencodings.iter_decode(blocks, "utf-8", "strict")[0]:
-            for piece in _LINE.finditer(text):
-                line += piece[0]
-                if line.endswith("\n") or len(line) > max_length:
+            first, *others = text.split("\n")
+            unfinished += first
+            if others or len(unfinished) > max_length:
+                lines = [unfinished, *others]
+                unfinished = lines.pop() if others else ""
+                count += len(others)
+                for line in lines:
                     yield line.removeprefix(_JOINED_MARK)
-                    line, count = "", count + 1
     except UnicodeDecodeError as error:
         raise _undecodable(error, subject, None, count) from None
-    yield line.removeprefix(_JOINED_MARK)
+    yield unfinished.removeprefix(_JOINED_MARK)
 
 
 def _undecodable(

@@ -16,6 +16,7 @@ from mms.sources import aws, s3
 from mms.sources.urls import split_bucket
 
 _RANGE_BYTES = 4 * MIB
+_BLOCK_BYTES = 2**16
 
 
 class Files:
@@ -55,7 +56,7 @@ class Files:
                 yield from _read_object(location)
             else:
                 with open(self.check(location), "rb") as file:
-                    yield from iter(file.read1, b"")
+                    yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
 
     def make_folder(self, folder: str) -> None:
         if not sources.is_remote(folder):
@@ -98,7 +99,8 @@ def _read_object(url: str) -> Iterator[bytes]:
     head = client.head_object(**name)
     for start in range(0, head["ContentLength"], _RANGE_BYTES):
         span = f"bytes={start}-{start + _RANGE_BYTES - 1}"
-        yield client.get_object(**name, Range=span, IfMatch=head["ETag"])["Body"].read()
+        body = client.get_object(**name, Range=span, IfMatch=head["ETag"])["Body"]
+        yield from list(body.iter_chunks(_BLOCK_BYTES))
 
 
 def _object_name(url: str) -> dict[str, str]:

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mms.core.errors import BadRequest, Error, Forbidden
+from mms.core.text import decode_lines
 from mms.jobs import inputs
 from mms.jobs.files import Files
 from mms.jobs.spec import Source
@@ -48,6 +50,10 @@ def test_a_bad_line_is_named(files, tmp_path, line):
     (file := tmp_path / "a").write_bytes(b"1\n\n" + line + b"\n")
     with pytest.raises(BadRequest, match=f"{file}, line 3"):
         list(inputs.json_lines(str(file), files, 99))
+
+
+def test_a_line_with_no_end_is_not_read_to_the_end():
+    assert next(decode_lines(itertools.repeat(b"1" * 60), "The file", 99)) == "1" * 120
 
 
 def test_an_object_is_read_by_ranges_of_one_version(bucket, monkeypatch):
