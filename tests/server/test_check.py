@@ -25,8 +25,10 @@ def test_the_printed_requests_work_on_a_server_that_runs_beside_it(start_server,
     names = ["conv", "f3", "lookup", "two", "versions"]
     for name in names:
         shutil.copytree(models / name, tmp_path / name)
-    code, output = check(tmp_path, "--port", start_server(tmp_path).port)
+    server = start_server(tmp_path, "--http-workers", 1, wait=False)
+    code, output = check(tmp_path, "--port", server.port)
     assert code == 0, output
+    server.wait_until_healthy()
     for text in ("conv (the default)", "1, 2 (requests go to 2)", "x: float [-1, 3]", "[[3.0]]"):
         assert text in output
     commands = [line.removeprefix("Request") for line in output.splitlines() if line.startswith("Request")]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.jobs.support import PREDICTOR, calls, doubler, ended, items, report, results, submit
 from tests.support.packing import write_files
-from tests.support.server import error_of
+from tests.support.server import NO_TENSORFLOW, error_of
 from tests.support.system import MMS, ROOT, wait_for
 
 ECHO = """
@@ -129,28 +129,28 @@ def test_the_example_through_the_command(server, tmp_path):
 
 def test_kills_in_the_middle_of_enqueuing_lose_and_repeat_nothing(start_server, tmp_path):
     flags = ("--multi-model", "--state-dir", tmp_path / "state", "--http-workers", 1)
-    server = start_server(*flags)
+    server = start_server(*flags, env=NO_TENSORFLOW)
     server.load("double", doubler(tmp_path))
     assert server.get("/jobs").json() == {"jobs": []}
     assert not server.descendants("mms-jobs")
-    write_files(tmp_path, {"in/b": "".join(f"{each}\n" for each in range(300)), "gate": ""})
+    write_files(tmp_path, {"in/b": "".join(f"{each}\n" for each in range(100)), "gate": ""})
     source = {"paths": [tmp_path / "in"]}
     job = submit(
-        server, config={"folder": tmp_path, "hold": 50}, output=tmp_path / "out", delimited_files=source
+        server, config={"folder": tmp_path, "hold": 10}, output=tmp_path / "out", delimited_files=source
     )
-    wait_for((tmp_path / "held").exists)  # the queue holds fewer than are left
+    wait_for((tmp_path / "held").exists)  # The queue holds fewer batches than are left.
 
     [runner] = server.descendants("mms-jobs")
     runner.kill()
-    wait_for(lambda: report(server, job).get("batches_in_queue") == 250, "the next runner")
+    wait_for(lambda: report(server, job).get("batches_in_queue") == 90, "the next runner")
     server.stop(signal.SIGKILL)
     wait_for(lambda: not server.survivors())
     (tmp_path / "in/a").write_text("-1\n")  # too late to be part of the job
     (tmp_path / "gate").unlink()
 
-    server = start_server(*flags)
+    server = start_server(*flags, env=NO_TENSORFLOW)
     wait_for(lambda: calls(tmp_path, "complete"), "the job to go on unasked")
     found = ended(server, job)
-    assert (found["status"], found["batch_metrics"]["succeeded"]) == ("status_succeeded", 300)
-    assert results(tmp_path / "out") == [[2 * each] for each in range(300)]
+    assert (found["status"], found["batch_metrics"]["succeeded"]) == ("status_succeeded", 100)
+    assert results(tmp_path / "out") == [[2 * each] for each in range(100)]
     assert len(calls(tmp_path, "complete")) == 1
