@@ -1,4 +1,4 @@
-"""Public: the `context` of a multi-model-server handler. Unit tests can build one without a server."""
+"""The public `context` of a multi-model-server handler. Unit tests can build one without a server."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Public: what handlers import to fail a request with a status of their choice."""
+"""The public exception that handlers raise to fail a request with a status of their choice."""
 
 __all__ = ["PredictionException"]
 

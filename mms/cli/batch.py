@@ -1,5 +1,3 @@
-"""`mms batch`."""
-
 import argparse
 import json
 import os

@@ -1,4 +1,4 @@
-"""`mms check`: loads a model with the server's own code, without a front end, and reports on it."""
+"""`mms check` loads a model with the server's own code, without a front end, and reports on it."""
 
 import asyncio
 import dataclasses

@@ -1,4 +1,4 @@
-"""`mms engine`: the embedded engine alone, standing in for `tensorflow_model_server`.
+"""`mms engine` runs the embedded engine alone, standing in for `tensorflow_model_server`.
 
 Programs written around the binary depend on its order of start-up, its exit code and on what goes to stdout.
 """

@@ -1,5 +1,3 @@
-"""`mms load`."""
-
 import argparse
 import contextlib
 import os

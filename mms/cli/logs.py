@@ -1,5 +1,3 @@
-"""`mms logs`."""
-
 import time
 from datetime import UTC, datetime
 from typing import Any

@@ -1,5 +1,3 @@
-"""`mms ls`."""
-
 import collections
 import re
 import sys

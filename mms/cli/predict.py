@@ -1,5 +1,3 @@
-"""`mms predict`."""
-
 import codecs
 import json
 import os

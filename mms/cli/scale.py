@@ -1,5 +1,3 @@
-"""`mms scale`."""
-
 from mms.cli import output, remote
 from mms.settings.model import MODEL_SETTINGS
 

@@ -1,5 +1,3 @@
-"""`mms serve`."""
-
 import asyncio
 import logging
 import os

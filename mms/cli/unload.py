@@ -1,5 +1,3 @@
-"""`mms unload`."""
-
 from mms.cli import output, remote
 from mms.core.errors import NoSuchModel
 

@@ -1,5 +1,3 @@
-"""`mms worker`."""
-
 import asyncio
 import os
 import signal

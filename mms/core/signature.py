@@ -49,7 +49,7 @@ def find_signature(signatures: Mapping[str, Signature], name: str) -> Signature:
 
 
 def to_builtins(signatures: Mapping[str, Signature]) -> dict[str, Any]:
-    """Those that a user can call, with the default one first, in a form that a frame can carry."""
+    """The signatures that a user can call, with the default one first, in a form that a frame can carry."""
     return {
         name: [{key: astuple(spec) for key, spec in side.items()} for side in (each.inputs, each.outputs)]
         for name, each in sorted(signatures.items(), key=lambda item: (item[0] != DEFAULT_SIGNATURE, item[0]))

@@ -1,4 +1,4 @@
-"""gRPC's health service: of the server, of a service or of a model."""
+"""gRPC's health service, which reports on the server, a service or a model."""
 
 import threading
 from collections.abc import Iterator

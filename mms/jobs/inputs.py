@@ -39,7 +39,7 @@ def json_lines(path: str, files: Files, max_bytes: int) -> Iterator[str]:
 
 
 def batches(items: Iterable[str], size: int, max_bytes: int) -> Iterator[Batch]:
-    """Raises Error as soon as one passes `max_bytes` bytes."""
+    """Raises Error as soon as a batch passes `max_bytes`."""
     held: list[str] = []
     number, length = 1, 1
     for item in items:

@@ -13,7 +13,7 @@ Message = dict[str, Any]
 
 
 class NoSuchQueue(Error):
-    """Unlike an outage, this does not pass."""
+    """Unlike an outage, a missing queue is not waited out."""
 
 
 class Sqs:

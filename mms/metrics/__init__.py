@@ -1,1 +1,1 @@
-"""Public: the custom metrics of multi-model-server handlers."""
+"""The public API for the custom metrics of multi-model-server handlers."""

@@ -1,4 +1,4 @@
-"""Public: a label on a custom metric."""
+"""The public class of a label on a custom metric."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Public: `context.metrics`."""
+"""The public class of `context.metrics`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
