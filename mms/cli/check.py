@@ -50,7 +50,7 @@ async def _check(settings: Settings, paths: Paths, path: str) -> bool:
         model = await registry.load(Registration("model", path))
         assert model.plan
         # The client blocks, and it needs this loop to answer if an instance dies.
-        signatures = model.instances[0].signatures
+        signatures = model.signatures
         return await asyncio.to_thread(
             _Report(Client(settings, paths), model.plan, signatures, settings.port).write
         )

@@ -91,12 +91,12 @@ class Client(Directory):
         self, model: ModelRecord, instance: InstanceRecord, request_number: int, repeated: bool
     ) -> bool:
         """Whether the request had started when its instance died. Raises Crashed if it may not run again."""
-        obituary = self.ask("obituary", instance_id=instance.id)
-        started = obituary["running"] is None or request_number in obituary["running"]
+        exit_report = self.ask("exit_report", instance_id=instance.id)
+        started = exit_report["running"] is None or request_number in exit_report["running"]
         # Once at most, so that one bad input cannot kill every instance.
         if started and (repeated or (Trait.USER_CODE in model.traits and not model.settings.retry)):
             raise Crashed(
-                f"The process of model {model.name} {obituary['cause']} while running this request."
+                f"The process of model {model.name} {exit_report['cause']} while running this request."
             ) from None
         return started
 

@@ -16,7 +16,6 @@ from mms.core.errors import BadRequest, Error, to_wire
 from mms.core.names import check_name
 from mms.core.registration import Registration
 from mms.ipc.frames import Header
-from mms.ipc.state import InstanceState
 from mms.settings.model import read_overrides
 from mms.supervisor.host import Host
 from mms.supervisor.jobs import Jobs
@@ -42,7 +41,7 @@ class Control:
             "metrics": Metrics(host, registry).report,
             "signatures": self._signatures,
             "logs": recent.read,
-            "obituary": registry.obituary,
+            "exit_report": registry.exit_report,
             **jobs.commands,
         }
         if store:
@@ -65,8 +64,7 @@ class Control:
 
     async def _signatures(self, key: str) -> Header:
         model = self._registry.models.get(key) or self._registry.members.find(key)
-        instances = model.instances if model else []
-        return {"models": next((each.signatures for each in instances if each.signatures), {})}
+        return {"models": model.signatures if model else {}}
 
     async def _load(
         self,
@@ -89,7 +87,7 @@ class Control:
             await self._registry.load_in_background(registration)
             return {"name": name}
         model = await self._registry.load(registration)
-        first = next((each for each in model.instances if each.state is InstanceState.READY), None)
+        first = next(iter(model.record().ready), None)
         return {"name": name, "rest_port": first and first.rest_port, "grpc_port": first and first.grpc_port}
 
     async def _load_workflow(

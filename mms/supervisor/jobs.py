@@ -1,7 +1,6 @@
 """The supervisor's part in batch jobs: their runner, and the loads that jobs have to themselves."""
 
 import asyncio
-import dataclasses
 import os
 import socket
 from collections.abc import Awaitable, Callable
@@ -24,9 +23,7 @@ class Jobs:
     def __init__(self, host: Host, registry: Registry) -> None:
         self._host, self._registry = host, registry
         # Published apart, so that no live request can reach a job's load, or count it as a model.
-        self._publisher = Publisher(
-            dataclasses.replace(host, paths=JobPaths(host.paths.run, host.paths.state))
-        )
+        self._publisher = Publisher(JobPaths(host.paths.run, host.paths.state), host.disk_reserve)
         self._loads: dict[str, Model] = {}
         self._runner: tuple[Service, asyncio.Task[None], socket.socket] | None = None
         self._closed = False

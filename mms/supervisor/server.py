@@ -49,7 +49,9 @@ def run(settings: Settings, preload: Preload | None = None) -> None:
 @contextlib.asynccontextmanager
 async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[tuple[Host, Registry]]:
     """Everything but the front end. On leaving, every process is stopped."""
-    host = Host.open(settings, paths)
+    host = Host(settings, paths)
+    host.children.start()
+    host.disk_reserve.fill()
     registry = Registry(host)
     store = Store(host, registry) if settings.store else None
     jobs = Jobs(host, registry)

@@ -13,7 +13,7 @@ from mms.ipc.state import ModelStatus
 from mms.supervisor.host import Host
 from mms.supervisor.models.model import Model
 from mms.supervisor.policy import eviction
-from mms.supervisor.resources.shortages import as_hopeless
+from mms.supervisor.resources.shortages import as_cannot_fit
 
 if TYPE_CHECKING:
     from mms.supervisor.models.registry import Registry
@@ -64,7 +64,7 @@ class Room:
                     await self.evict(error, lambda: bool(self._registry.arriving), spare)
                 except Error:
                     if has_evicted and not self._residents(error, spare):
-                        raise as_hopeless(error) from None
+                        raise as_cannot_fit(error) from None
                     raise
                 has_evicted = True
 
@@ -117,7 +117,7 @@ class Room:
             and model.status is ModelStatus.READY
             and model.pool
             and not model.pool.plan.settings.pinned
-            and (not on_gpu or any(each.gpu is not None for each in model.instances))
+            and (not on_gpu or any(each.process.gpu is not None for each in model.instances))
         ]
 
     def _ask_to_yield(self, key: str | None, before: Model | None) -> Model | None:

@@ -25,9 +25,6 @@ from mms.supervisor.tasks import background, until
 if TYPE_CHECKING:
     from mms.supervisor.workflows import Members
 
-# With the time to exit, this stays within the 30 s that SageMaker allows.
-STOP_PATIENCE_S = 25.0
-
 
 class Model:
     """Starts loading at once, and calls `changed` whenever its record does."""
@@ -76,6 +73,12 @@ class Model:
     @property
     def version(self) -> str | None:
         return self.registration.version or (self.plan.version if self.plan else None)
+
+    @property
+    def signatures(self) -> dict[str, Any]:
+        """The signatures of each servable, as `signature.to_builtins` writes them."""
+        reports = (each.process.report for each in self.instances)
+        return next((each["signatures"] for each in reports if each), {})
 
     def record(self) -> ModelRecord:
         plan, wanted = self.plan, self.registration
@@ -137,7 +140,7 @@ class Model:
         if self._last_failure:
             raise self._last_failure
 
-    async def stop(self, timeout_s: float = STOP_PATIENCE_S) -> None:
+    async def stop(self, timeout_s: float = restart.STOP_TIMEOUT_S) -> None:
         """Return once every process is reaped and every file is gone."""
         self._stopping = True
         if not self._settled.is_set():
@@ -187,7 +190,7 @@ class Model:
         assert self.pool
         self._last_failure = failure
         self._annotations["last_error"] = failure.message
-        hopeless = restart.strikes(self.pool.streak) >= restart.STRIKES_TO_FAIL
+        hopeless = restart.consecutive_failures(self.pool.exits) >= restart.MAX_FAILURES
         if self.status is ModelStatus.PENDING or (hopeless and not self.pool.current(InstanceState.READY)):
             self._fail(failure)
         else:

@@ -10,6 +10,7 @@ from mms.ipc.plan import Plan
 from mms.ipc.state import InstanceState
 from mms.supervisor.host import Host
 from mms.supervisor.models.instance import Instance
+from mms.supervisor.models.process import InstanceProcess
 from mms.supervisor.policy import restart, scaling
 
 
@@ -21,17 +22,17 @@ class InstancePool:
     ) -> None:
         self.plan = plan
         self.instances: list[Instance] = []
-        self.streak: list[restart.Death] = []
+        self.exits: list[restart.Exit] = []
         self._host, self._changed, self._failed = host, changed, failed
         self._log = logs.for_model(plan.name)
         self._bounds = self._bounds_of(plan)
         # Even a model that may idle with no instance starts one, to show that it loads.
-        self._scale = scaling.Scale(max(self._bounds.fewest, 1), time.monotonic())
-        self._last_served = self._next_look = 0.0
+        self._scale = scaling.Scale(max(self._bounds.minimum, 1), time.monotonic())
+        self._last_served = self._next_check = 0.0
         self._complete_since: float | None = None
         self._preloads = plan.preloads
         self._parent: Instance | None = None
-        self._closed = False
+        self.is_closed = False
 
     @property
     def is_complete(self) -> bool:
@@ -52,7 +53,7 @@ class InstancePool:
         """Take settings that running instances need not know about."""
         self.plan, self._bounds = plan, self._bounds_of(plan)
         if resize:
-            self._scale = scaling.Scale(self._bounds.fewest, time.monotonic())
+            self._scale = scaling.Scale(self._bounds.minimum, time.monotonic())
         self.reconcile()
 
     def wake(self) -> None:
@@ -62,29 +63,31 @@ class InstancePool:
 
     def tick(self, now: float) -> None:
         settings = self.plan.settings
-        if self._bounds.fewest == self._bounds.most and not settings.memory_limit_mb:
-            if now < self._next_look:  # only a hang can happen, and the timeout sets its pace
+        if self._bounds.minimum == self._bounds.maximum and not settings.memory_limit_mb:
+            if now < self._next_check:  # only a hang can happen, and the timeout sets its pace
                 return
-            self._next_look = now + min(settings.timeout / 20, 3.0)
+            self._next_check = now + min(settings.timeout / 20, 3.0)
         for instance in list(self.instances):
             instance.check_for_hang(now)
         for instance in self.current(InstanceState.READY):
-            if excess := instance.over_memory_limit():
+            if excess := instance.process.over_memory_limit():
                 self._log.warning("instance %d %s so it is replaced", instance.id, excess)
                 instance.is_outdated = True
                 self._host.totals.count("mms_restarts_total", self.plan.name)
                 self.reconcile()
-        if self._bounds.fewest < self._bounds.most:
-            load = scaling.Load(len(self.current(InstanceState.READY)), self.in_flight(), self.last_served())
-            before, self._scale = self._scale.wanted, scaling.rescale(self._scale, self._bounds, load, now)
+        if self._bounds.minimum < self._bounds.maximum:
+            demand = scaling.Demand(
+                len(self.current(InstanceState.READY)), self.in_flight(), self.last_served()
+            )
+            before, self._scale = self._scale.wanted, scaling.rescale(self._scale, self._bounds, demand, now)
             if self._scale.wanted != before:
                 self._log.info("scaling from %d to %d instances", before, self._scale.wanted)
                 self.reconcile()
 
     def reconcile(self) -> None:
         """Move the actual state toward the wanted one. A drain calls back here, so each step looks again."""
-        if not self._closed:
-            self._expire_streak()
+        if not self.is_closed:
+            self._forget_old_exits()
             self._grow()
             while surplus := self._surplus():
                 surplus.drain(restart.MAX_DRAIN_S)
@@ -95,42 +98,49 @@ class InstancePool:
 
     def freeze(self) -> None:
         """Start no more instances."""
-        self._closed = True
+        self.is_closed = True
 
     async def close(self, timeout_s: float) -> None:
         self.freeze()
-        everyone = [*self.instances, *filter(None, [self._parent])]
-        for instance in everyone:
+        for instance in (instances := self._with_parent()):
             instance.drain(timeout_s)
-        for instance in everyone:
+        for instance in instances:
             await instance.stopped.wait()
+
+    def _with_parent(self) -> list[Instance]:
+        return [*self.instances, self._parent] if self._parent else list(self.instances)
 
     def _bounds_of(self, plan: Plan) -> scaling.Bounds:
         settings = plan.settings
-        fewest = settings.min_worker and max(settings.min_worker, self._host.gpus.count_for(settings.device))
+        minimum = settings.min_worker and max(settings.min_worker, self._host.gpus.count_for(settings.device))
         # A graph keeps the CPU busy by itself, however many threads wait on it.
         capacity = plan.slots if Trait.USER_CODE in plan.traits else 2 * settings.batch_size
-        return scaling.Bounds(fewest, max(settings.max_worker or 1, fewest), capacity, settings.max_idle_time)
+        return scaling.Bounds(
+            minimum, max(settings.max_worker or 1, minimum), capacity, settings.max_idle_time
+        )
 
-    def _expire_streak(self) -> None:
+    def _forget_old_exits(self) -> None:
         """Old failures say nothing about the next start, once the pool has been whole for a while."""
         if self._complete_since and time.monotonic() - self._complete_since >= restart.STABLE_AFTER_S:
-            self.streak = []
+            self.exits = []
 
     def _grow(self) -> None:
         missing = self._scale.wanted - len(self.current(InstanceState.STARTING, InstanceState.READY))
-        delay = restart.restart_delay_s(self.streak)
         if missing > 0 and self._preloads:
-            self._parent = self._parent or Instance(
-                self._host, self.plan, self._on_change, delay, is_parent=True
-            )
+            self._parent = self._parent or self._start_instance(None, is_parent=True)
             if self._parent.state is not InstanceState.READY:
                 return
-        for _ in range(missing):
-            parent = self._parent if self._preloads else None
-            self.instances.append(
-                Instance(self._host, self.plan, self._on_change, delay, self.instances, parent)
-            )
+        parent = self._parent.process if self._parent and self._preloads else None
+        self.instances += [self._start_instance(parent) for _ in range(missing)]
+
+    def _start_instance(self, parent: InstanceProcess | None, is_parent: bool = False) -> Instance:
+        process = InstanceProcess(self._host, self.plan, parent, is_parent)
+        instance = Instance(self._host, self.plan, process, self._on_change)
+        instance.start(restart.restart_delay_s(self.exits), self._gpus_in_use)
+        return instance
+
+    def _gpus_in_use(self) -> list[int | None]:
+        return [each.process.gpu for each in self.instances if each.state is not InstanceState.DRAINING]
 
     def _surplus(self) -> Instance | None:
         """The newest, so one that is still starting goes first."""
@@ -143,27 +153,28 @@ class InstancePool:
                 instance.drain(restart.MAX_DRAIN_S)
 
     def _on_change(self, instance: Instance) -> None:
+        is_parent = instance is self._parent
         if instance.state is InstanceState.STOPPED:
             self.last_served()
-            if instance is self._parent:
+            if is_parent:
                 self._parent = None
             else:
                 self.instances.remove(instance)
-            if instance.failure and instance.death and not self._closed:
-                self._on_death(instance.failure, instance.death)
-        elif instance is self._parent and instance.state is InstanceState.READY and not instance.can_fork:
+            if instance.failure and not self.is_closed:
+                self._on_failure(instance.failure, instance.exit())
+        elif is_parent and instance.state is InstanceState.READY and not instance.process.report["can_fork"]:
             self._log.warning("preload_model is off: loading started threads, which a fork would lose")
             self._preloads = False
             instance.drain(0)
         self.reconcile()
 
-    def _on_death(self, failure: Error, death: restart.Death) -> None:
-        self.streak = restart.remember(self.streak, death)
-        if death.uptime_s is not None:
+    def _on_failure(self, failure: Error, ending: restart.Exit) -> None:
+        self.exits = restart.remember(self.exits, ending)
+        if ending.uptime_s is not None:
             self._host.totals.count("mms_restarts_total", self.plan.name)
         self._failed(failure)
         if isinstance(failure, Exhausted):  # no room beside the outdated ones: requests wait instead
             self._retire_outdated()
-        if death.uptime_s is None and (serving := len(self.current(InstanceState.READY))):
+        if ending.uptime_s is None and (serving := len(self.current(InstanceState.READY))):
             # An extra instance that cannot start is given up, until the queue asks again.
-            self._scale = scaling.Scale(max(serving, self._bounds.fewest), time.monotonic())
+            self._scale = scaling.Scale(max(serving, self._bounds.minimum), time.monotonic())

@@ -3,20 +3,20 @@
 import logging
 from typing import Any
 
+from mms.ipc.paths import Paths
 from mms.ipc.state import ModelRecord, StateWriter
-from mms.supervisor.host import Host
+from mms.supervisor.resources.disk_reserve import DiskReserve
 
 log = logging.getLogger(__name__)
 
 
 class Publisher:
-    def __init__(self, host: Host) -> None:
-        self._ballast = host.ballast
-        self._writer = StateWriter(host.paths)
+    def __init__(self, paths: Paths, disk_reserve: DiskReserve) -> None:
+        self._disk_reserve = disk_reserve
+        self._writer = StateWriter(paths)
         self._records: dict[str, dict[str, Any]] = {}
         self._started = False
         self._behind = False
-        self._publish()
 
     def mark_started(self) -> None:
         self._started = True
@@ -37,7 +37,7 @@ class Publisher:
 
     def _publish(self) -> None:
         try:
-            self._ballast.spend_on(lambda: self._writer.publish(self._started, self._records))
+            self._disk_reserve.retry_if_full(lambda: self._writer.publish(self._started, self._records))
         except OSError as error:
             if not self._behind:
                 log.error("cannot write the state file, and will keep trying: %s", error)

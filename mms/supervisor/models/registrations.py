@@ -38,7 +38,7 @@ class Registrations:
     def _write(self, entries: dict[str, Registration]) -> None:
         rows = [dataclasses.asdict(each) for each in entries.values()]
         try:
-            self._host.ballast.spend_on(lambda: stored.write(self._path, FORMAT, "models", rows))
+            self._host.disk_reserve.retry_if_full(lambda: stored.write(self._path, FORMAT, "models", rows))
         except OSError as error:
             raise as_load_error(error) from None
         self._entries = entries

@@ -12,7 +12,7 @@ from mms.ipc.frames import Header
 from mms.ipc.state import ModelStatus, WhilePending
 from mms.supervisor.host import Host
 from mms.supervisor.models.admission import Room
-from mms.supervisor.models.model import STOP_PATIENCE_S, Model
+from mms.supervisor.models.model import Model
 from mms.supervisor.models.publisher import Publisher
 from mms.supervisor.models.registrations import Registrations
 from mms.supervisor.policy import restart
@@ -25,7 +25,7 @@ class Registry:
 
     def __init__(self, host: Host) -> None:
         self.models: dict[str, Model] = {}  # by key, in the order of registration
-        self.publisher = Publisher(host)
+        self.publisher = Publisher(host.paths, host.disk_reserve)
         self.arriving: set[Model] = set()  # loading, and not listed until they serve
         self.leaving: set[Model] = set()
         self.unlisted: set[Model] = set()  # jobs' own loads
@@ -104,7 +104,7 @@ class Registry:
         await asyncio.gather(*(self.remove(each) for each in self.named(name, version)))
         logs.for_model(name).info("unloaded")
 
-    def remove(self, model: Model, timeout_s: float = STOP_PATIENCE_S) -> asyncio.Task[None]:
+    def remove(self, model: Model, timeout_s: float = restart.STOP_TIMEOUT_S) -> asyncio.Task[None]:
         """Unlist it now. The task ends when its processes and files are gone."""
         if self._is_listed(model):
             if not self._closed:
@@ -134,14 +134,14 @@ class Registry:
         if (model := self.models.get(key) or self.members.find(key)) and model.pool:
             model.pool.wake()
 
-    async def obituary(self, instance_id: int) -> Header:
+    async def exit_report(self, instance_id: int) -> Header:
         """How an instance ended, for a sender that lost its connection to it."""
         for instance in [
             each for model in self.everyone() for each in model.instances if each.id == instance_id
         ]:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(instance.stopped.wait(), 5)
-        return self._host.obituaries.get(instance_id, {"cause": "dropped the connection", "running": None})
+        return self._host.exit_reports.get(instance_id, {"cause": "dropped the connection", "running": None})
 
     def tick(self, now: float) -> None:
         self.publisher.catch_up()
@@ -187,7 +187,7 @@ class Registry:
             raise
 
     def _list(self, model: Model) -> Model:
-        self._host.ballast.restore()
+        self._host.disk_reserve.fill()
         self.models[model.registration.key] = model
         self._on_change(model)
         return model

@@ -1,4 +1,4 @@
-"""How many instances a model should have, as a pure function of its load and the clock."""
+"""How many instances a model should have, as a pure function of its demand and the clock."""
 
 import math
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ _QUEUED_FOR_S = 0.2  # a burst that is gone by the next look starts nothing
 
 @dataclass(frozen=True)
 class Bounds:
-    fewest: int
-    most: int
+    minimum: int
+    maximum: int
     capacity: int  # requests that one instance takes without a queue
     idle_s: float
 
 
 @dataclass(frozen=True)
-class Load:
+class Demand:
     ready: int
     in_flight: int
     last_served: float
@@ -29,20 +29,20 @@ class Scale:
     queued_since: float | None = None
 
 
-def rescale(scale: Scale, bounds: Bounds, load: Load, now: float) -> Scale:
-    wanted = min(max(scale.wanted, bounds.fewest), bounds.most)
+def rescale(scale: Scale, bounds: Bounds, demand: Demand, now: float) -> Scale:
+    wanted = min(max(scale.wanted, bounds.minimum), bounds.maximum)
     # Short requests slip between two looks, but they still keep the last instance.
-    needed = max(math.ceil(load.in_flight / bounds.capacity), load.last_served > scale.since)
-    if load.ready < wanted:
+    needed = max(math.ceil(demand.in_flight / bounds.capacity), demand.last_served > scale.since)
+    if demand.ready < wanted:
         return Scale(wanted, now)  # one step at a time: an instance is still starting
     if needed > wanted:
         queued_since = now if scale.queued_since is None else scale.queued_since
         if now - queued_since >= _QUEUED_FOR_S:
-            return Scale(min(needed, max(2 * wanted, 1), bounds.most), now)
+            return Scale(min(needed, max(2 * wanted, 1), bounds.maximum), now)
         return Scale(wanted, now, queued_since=queued_since)
     if needed == wanted:
         return Scale(wanted, now)
     peak = max(scale.peak, needed)
     if now - scale.since >= bounds.idle_s:
-        return Scale(min(max(peak, bounds.fewest), wanted), now)
+        return Scale(min(max(peak, bounds.minimum), wanted), now)
     return Scale(wanted, scale.since, peak)

@@ -53,6 +53,9 @@ class Children:
         self._run_dir = run_dir
         self._by_pid: dict[int, Child] = {}
         self._groups: set[int] = set()
+
+    def start(self) -> None:
+        """Begin to reap. Call this before the first `spawn`."""
         processes.become_subreaper()
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
         self._start_janitor()

@@ -1,41 +1,44 @@
-"""Disk space set aside, so that unloads and restarts still work on a full disk."""
+"""Disk space that is set aside, so that unloads and restarts still work on a full disk."""
 
 import errno
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from mms.core.units import MIB
+
 T = TypeVar("T")
 
-_BYTES = 2 * 2**20
+FILE_NAME = "ballast"  # A state folder from an earlier release may hold this file.
+_BYTES = 2 * MIB
 
 
-class Ballast:
+class DiskReserve:
     def __init__(self, *folders: Path) -> None:
-        self._files = {folder / "ballast" for folder in folders}
-        self._whole = False
-        self.restore()
+        self._files = {folder / FILE_NAME for folder in folders}
+        self._is_filled = False
 
-    def restore(self) -> None:
-        """Set the space aside again, if it is to be had."""
-        if not self._whole:
+    def fill(self) -> None:
+        """Set the space aside, if the disk has it."""
+        if not self._is_filled:
             try:
                 for file in self._files:
                     file.write_bytes(bytes(_BYTES))
-                self._whole = True
+                self._is_filled = True
             except OSError:
-                self.drop()
+                self._release()
 
-    def drop(self) -> None:
-        self._whole = False
-        for file in self._files:
-            file.unlink(missing_ok=True)
-
-    def spend_on(self, write: Callable[[], T]) -> T:
+    def retry_if_full(self, write: Callable[[], T]) -> T:
+        """If the disk is full, give up the reserve and call `write` again."""
         try:
             return write()
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-        self.drop()
+        self._release()
         return write()
+
+    def _release(self) -> None:
+        self._is_filled = False
+        for file in self._files:
+            file.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from mms.core.errors import Error
 from mms.ipc.paths import Paths
+from mms.supervisor.resources import disk_reserve
 
 _PREFIX = "mms-run-"
 _LOCK = "server.lock"
@@ -41,7 +42,7 @@ def claim(state_dir: str | None) -> Iterator[Paths]:
             raise Error(f"cannot use {state_dir or parent} as the state folder: {error.strerror}") from None
         stack.callback(shutil.rmtree, paths.work, ignore_errors=True)
         stack.callback(paths.instances.unlink, missing_ok=True)
-        stack.callback((paths.state / "ballast").unlink, missing_ok=True)
+        stack.callback((paths.state / disk_reserve.FILE_NAME).unlink, missing_ok=True)
         yield paths
 
 

@@ -10,7 +10,7 @@ import psutil
 from mms.core.errors import Exhausted
 from mms.ipc.plan import Device
 from mms.supervisor.policy import placement
-from mms.supervisor.resources.shortages import as_hopeless
+from mms.supervisor.resources.shortages import as_cannot_fit
 from mms.system import nvml
 
 
@@ -39,7 +39,7 @@ class Gpus:
         except Exhausted as shortage:
             allowed = placement.asked_for(device, self._gpus) or self._gpus
             if all((nvml.total_bytes(each) or needs) < needs for each in allowed):
-                raise as_hopeless(shortage) from None
+                raise as_cannot_fit(shortage) from None
             raise
         if gpu is None:
             # What NVML cannot list, such as a MIG slice, stays as the server inherited it.

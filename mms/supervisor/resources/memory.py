@@ -18,7 +18,7 @@ _WATCH_S = 0.01
 
 
 @dataclass(eq=False)
-class Admission:
+class MemoryReservation:
     """An instance that is loading."""
 
     needs: int
@@ -41,36 +41,36 @@ class MemoryGuard:
 
     def __init__(self, reserve_mb: float | None) -> None:
         self._cgroups = Cgroups()
-        self._loading: list[Admission] = []
+        self._loading: list[MemoryReservation] = []
         self._watching: asyncio.Task[None] | None = None
         default = min(max(self._tightest().limit // 20, 64 * MIB), 1024 * MIB)
-        self._reserve = default if reserve_mb is None else int(reserve_mb * MIB)
+        self._keep_free = default if reserve_mb is None else int(reserve_mb * MIB)
 
     def spare(self) -> int:
         """Bytes left for a further load, after the reserve and what loads under way will still take."""
         promised = sum(max(0, each.needs - each.taken()) for each in self._loading)
-        return self._tightest().available - self._reserve - promised
+        return self._tightest().available - self._keep_free - promised
 
     def oom_kills(self) -> int:
         return self._cgroups.oom_kills()
 
     @contextlib.contextmanager
-    def admit(self, needs: int, abort: Callable[[], None]) -> Iterator[Admission]:
+    def reserve(self, needs: int, abort: Callable[[], None]) -> Iterator[MemoryReservation]:
         """Raises Exhausted if `needs` bytes are not to be had. Calls `abort` if they run out meanwhile."""
         if needs > (spare := self.spare()):
-            shortage = CannotFit if needs > self._tightest().limit - self._reserve else Exhausted
+            shortage = CannotFit if needs > self._tightest().limit - self._keep_free else Exhausted
             raise shortage(
                 f"the model needs at least {needs // MIB} MiB, and {max(spare, 0) // MIB} MiB are free",
                 Resource.MEMORY,
                 needs - spare,
             )
-        self._loading.append(admission := Admission(needs, abort))
+        self._loading.append(reservation := MemoryReservation(needs, abort))
         if not self._watching or self._watching.done():
             self._watching = background(self._watch())
         try:
-            yield admission
+            yield reservation
         finally:
-            self._loading.remove(admission)
+            self._loading.remove(reservation)
 
     def _tightest(self) -> Memory:
         host = psutil.virtual_memory()
@@ -81,12 +81,13 @@ class MemoryGuard:
     async def _watch(self) -> None:
         while self._loading:
             # One at a time: the memory of the last one may not be back yet.
-            if self._tightest().available < self._reserve and not any(
+            if self._tightest().available < self._keep_free and not any(
                 each.shortage for each in self._loading
             ):
-                largest = max(self._loading, key=Admission.taken)
+                largest = max(self._loading, key=MemoryReservation.taken)
                 largest.shortage = Exhausted(
-                    f"the load left less than the reserve of {self._reserve // MIB} MiB free", Resource.MEMORY
+                    f"the load left less than the reserve of {self._keep_free // MIB} MiB free",
+                    Resource.MEMORY,
                 )
                 largest.abort()
             await asyncio.sleep(_WATCH_S)

@@ -11,10 +11,12 @@ _SHORTAGES = {
 }
 
 
-def as_load_error(error: OSError) -> Error:
+def as_load_error(error: Error | OSError) -> Error:
+    if isinstance(error, Error):
+        return error
     resource = _SHORTAGES.get(error.errno or 0)
     return Exhausted(str(error), resource) if resource else Error(str(error))
 
 
-def as_hopeless(shortage: Exhausted) -> CannotFit:
+def as_cannot_fit(shortage: Exhausted) -> CannotFit:
     return CannotFit("", shortage.resource, shortage.needed).reworded(shortage.message)

@@ -52,13 +52,14 @@ class Metrics:
         for model in self._registry.everyone():
             name, instances = model.name, model.instances
             in_flight = sum(each.in_flight() for each in instances)
-            queued = in_flight and max(0, in_flight - sum(each.running() for each in instances))
+            queued = in_flight and max(0, in_flight - sum(len(each.running()) for each in instances))
             ready = sum(each.state is InstanceState.READY for each in instances)
             gauges = {"mms_instances": ready, "mms_in_flight": in_flight, "mms_queue_depth": queued}
             rows += [(_gauge(gauge, name), [value]) for gauge, value in gauges.items()]
             for each in instances:
                 rows += ledgers.pop(each.id, [])
-            pids += [(name, each.pid, each.gpu is not None) for each in instances if each.pid]
+                if pid := each.process.pid:
+                    pids.append((name, pid, each.process.gpu is not None))
         loaded = {each.name for each in self._registry.everyone()}
         return {"text": await asyncio.to_thread(self._finish, table, rows, pids, loaded)}
 

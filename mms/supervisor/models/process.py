@@ -1,0 +1,149 @@
+"""An instance's process, with the memory, GPU, ports and files that it is given."""
+
+import asyncio
+import functools
+import shutil
+import signal
+from collections.abc import Callable
+
+from mms.catalog import Trait
+from mms.core import logs
+from mms.core.errors import Error, Exhausted, PortTaken, Resource, from_wire
+from mms.core.units import MIB
+from mms.ipc.counters import RunningRequests
+from mms.ipc.frames import Header
+from mms.ipc.plan import Device, InstanceSpec, Plan
+from mms.supervisor.host import Host
+from mms.supervisor.processes.launcher import Launched
+from mms.supervisor.processes.output import Output
+from mms.supervisor.resources.memory import MemoryReservation, first_to_be_killed
+from mms.system import processes, usage
+
+_BASE_BYTES = 16 * MIB
+_PORT_ATTEMPTS = 5
+
+
+class InstanceProcess:
+    """The owner calls `load` once, and then `close` whatever the outcome."""
+
+    def __init__(self, host: Host, plan: Plan, parent: "InstanceProcess | None", is_parent: bool) -> None:
+        """With `preload_model`, one process `is_parent`, and the others are forked from that `parent`."""
+        self.id = next(host.ids)
+        self.row = -1
+        self.gpu: int | None = None
+        self.grpc_port: int | None = None
+        self.rest_port: int | None = None
+        self.launched: Launched | None = None
+        self.requests: RunningRequests | None = None
+        self.report: Header = {}  # The process sends this once it has loaded the model.
+        self.min_bytes = _BASE_BYTES + (0 if parent else plan.weight_bytes)
+        self._host, self._plan, self._parent, self._is_parent = host, plan, parent, is_parent
+        self._output: Output | None = None
+        self._killed_for: str | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self.launched.child.pid if self.launched else None
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.launched.child.code if self.launched else None
+
+    async def load(self, sibling_gpus: Callable[[], list[int | None]]) -> None:
+        """Return once it can serve. Raises Error or OSError."""
+        host, plan = self._host, self._plan
+        if not host.free_rows:
+            cause = f"the server runs {host.in_flight.ROWS} instances, which is its limit"
+            raise Exhausted(cause, Resource.PROCESSES)
+        self.row = host.free_rows.pop()
+        self._output = Output(functools.partial(logs.log_output, plan.name))
+        wanted = "cpu" if self._parent or self._is_parent else plan.settings.device
+        try:
+            async with asyncio.timeout(timeout := plan.settings.load_timeout):
+                for attempts_left in reversed(range(_PORT_ATTEMPTS)):
+                    try:
+                        with (
+                            host.memory.reserve(self.min_bytes, self.kill) as memory,
+                            host.gpus.place(wanted, sibling_gpus(), plan.weight_bytes) as device,
+                        ):
+                            return await self._launch(self._output, memory, device)
+                    except PortTaken:
+                        if not attempts_left:
+                            raise
+                        await self._release()
+        except TimeoutError:
+            raise Error(f"Timed out after {timeout:g} seconds{self.output_tail()}", 408) from None
+        finally:
+            self._output.release()
+
+    async def close(self) -> None:
+        """Kill it if it still runs, and give back all that it holds."""
+        await self._release()
+        if self._output:
+            self._output.close()
+        if self.row >= 0:
+            self._host.free_rows.append(self.row)
+
+    def kill(self, reason: str | None = None) -> None:
+        if self.launched and self.exit_code is None:
+            self._killed_for = reason
+            self.launched.child.signal(signal.SIGKILL)
+
+    def over_memory_limit(self) -> str | None:
+        limit = self._plan.settings.memory_limit_mb
+        if limit and self.pid and (used := usage.memory_bytes(self.pid, "uss") / MIB) > limit:
+            return f"uses {used:.0f} MiB, above its memory_limit_mb of {limit:g},"
+        return None
+
+    def describe_exit(self) -> str:
+        if self._killed_for:
+            return f"was stopped because {self._killed_for}"
+        return processes.describe_exit(self.exit_code or 0)
+
+    def output_tail(self) -> str:
+        tail = self._output.tail() if self._output else ""
+        return f". Its last output:\n{tail}" if tail else ""
+
+    async def _launch(self, output: Output, memory: MemoryReservation, device: Device) -> None:
+        host, plan, self.gpu = self._host, self._plan, device.gpu
+        self.requests = host.disk_reserve.retry_if_full(self._make_files)
+        if Trait.PORTS in plan.traits:
+            self.grpc_port, self.rest_port = host.ports.take_pair()
+        source = self._parent.launched if self._parent else plan.template
+        self.launched = launched = await host.launcher.launch(source, plan.environment, output)
+        memory.pid, oom_kills = launched.child.pid, host.memory.oom_kills()
+        if memory.shortage:
+            raise memory.shortage
+        spec = InstanceSpec(
+            plan, host.paths, self.id, self.rest_port, self.grpc_port, device, self._is_parent
+        )
+        with first_to_be_killed(launched.child.pid):
+            report = await launched.assign(spec)
+        if memory.shortage:
+            raise memory.shortage
+        if report is None:
+            await host.children.kill(launched.child)
+            output.close()
+            if self.exit_code == -signal.SIGKILL and host.memory.oom_kills() > oom_kills:
+                cause = "the kernel killed the model's process for lack of memory while it was loading"
+                raise Exhausted(cause, Resource.MEMORY)
+            raise Error(f"the model's process {self.describe_exit()} while loading{self.output_tail()}")
+        if "error" in report:
+            raise from_wire(report)
+        self.report = report
+        self.gpu = self.gpu if report.get("uses_gpu") else None
+        if excess := self.over_memory_limit():
+            raise Error(f"the model {excess} as soon as it is loaded")
+
+    def _make_files(self) -> RunningRequests:
+        self._host.paths.instance(self.id).mkdir(exist_ok=True)
+        return RunningRequests(self._host.paths.activity(self.id), self._plan.slots)
+
+    async def _release(self) -> None:
+        if self.launched:
+            await self._host.children.kill(self.launched.child)
+            self.launched.writer.close()
+        self._host.ports.release(self.grpc_port, self.rest_port)
+        self.gpu = self.grpc_port = self.rest_port = None
+        self._host.totals.keep(self._host.paths.instance(self.id), self._plan.name, self.id)
+        shutil.rmtree(self._host.paths.instance(self.id), ignore_errors=True)
