@@ -20,8 +20,8 @@ from mms.ipc.messages import Request
 from mms.ipc.paths import Paths
 from mms.ipc.plan import Plan
 from mms.settings.server import Settings
+from mms.supervisor.assembly import supervising
 from mms.supervisor.resources import folders
-from mms.supervisor.server import supervising
 
 _MAX_REPLY = 200
 _REFUSED_INPUT = (Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE)
@@ -46,8 +46,8 @@ def run(argv: list[str]) -> int:
 
 
 async def _check(settings: Settings, paths: Paths, path: str) -> bool:
-    async with supervising(settings, paths) as (_, registry):
-        model = await registry.load(Registration("model", path))
+    async with supervising(settings, paths) as supervisor:
+        model = await supervisor.load(Registration("model", path))
         assert model.plan
         # The client blocks, and it needs this loop to answer if an instance dies.
         signatures = model.signatures

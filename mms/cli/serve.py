@@ -9,8 +9,7 @@ from mms.core import logs
 from mms.core.errors import Error
 from mms.core.registration import Registration
 from mms.supervisor import server
-from mms.supervisor.host import Host
-from mms.supervisor.models.registry import Registry
+from mms.supervisor.assembly import Supervisor
 from mms.system import processes
 
 log = logging.getLogger(__name__)
@@ -31,13 +30,13 @@ def run(argv: list[str]) -> int:
     return 0
 
 
-async def _load_demo(host: Host, registry: Registry, url: str) -> str:
+async def _load_demo(supervisor: Supervisor, url: str) -> str:
     log.info("building the example models")
-    folder = host.paths.work / "demo"
-    code, output = await host.children.run(processes.python_command(demo.__name__, folder))
+    folder = supervisor.host.paths.work / "demo"
+    code, output = await supervisor.host.children.run(processes.python_command(demo.__name__, folder))
     if code:
         raise Error(f"the example models could not be built: {output}")
-    await asyncio.gather(*(registry.load(Registration(name, str(folder / name))) for name in demo.SAMPLES))
+    await asyncio.gather(*(supervisor.load(Registration(name, str(folder / name))) for name in demo.SAMPLES))
     lines = (
         f"  curl {url}/models/{name}/invoke -H 'Content-Type: application/json' -d {shlex.quote(body)}\n"
         for name, body in demo.SAMPLES.items()

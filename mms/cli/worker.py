@@ -9,9 +9,9 @@ from mms.core.names import NAME, check_name
 from mms.core.registration import Registration
 from mms.ipc.paths import Paths
 from mms.settings.server import Settings
+from mms.supervisor.assembly import supervising
 from mms.supervisor.processes.service import Service
 from mms.supervisor.resources import folders
-from mms.supervisor.server import supervising
 
 
 def run(argv: list[str]) -> int:
@@ -47,12 +47,12 @@ async def _work(settings: Settings, paths: Paths, models: list[Registration]) ->
     assert this
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, lambda: this.cancelling() or this.cancel())
-    async with supervising(settings, paths) as (host, registry):
+    async with supervising(settings, paths) as supervisor:
         service = None
         try:
-            await asyncio.gather(*map(registry.load, models))
-            registry.publisher.mark_started()
-            service = Service(host, "the worker", "mms.jobs.worker")
+            await asyncio.gather(*map(supervisor.load, models))
+            supervisor.registry.publisher.mark_started()
+            service = Service(supervisor.host, "the worker", "mms.jobs.worker")
             await service.keep_alive()
         except asyncio.CancelledError:
             if service:

@@ -1,22 +1,29 @@
-"""A load, as it was asked for."""
+"""A model, as it was asked for."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
+
+# These fields are format 1 of registrations.json.
+STORED_FIELDS = ("name", "url", "settings", "base", "version", "template")
 
 
 @dataclass(frozen=True)
 class Registration:
-    """Its fields are a stored format: see mms.supervisor.models.registrations."""
+    """The url and the settings are kept as they were given."""
 
     name: str
-    url: str  # as it was given
-    settings: dict[str, Any] = field(default_factory=dict)  # likewise
-    # The folder that a relative url is under. None for the operator's own loads, which are
-    # not held to the model roots and not stored.
+    url: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    # A relative url is under this folder. The operator's own models have none, so they are neither held
+    # to the model roots nor stored.
     base: str | None = None
-    version: str | None = None  # tells apart several loads under one name
-    # A workflow's definition, if the request held it in place of a url.
-    template: str | None = field(default=None, kw_only=True)
+    version: str | None = None  # This tells apart several models under one name.
+    _: KW_ONLY
+    template: str | None = None  # A request may hold a workflow's definition in place of a url.
+    is_workflow: bool = False  # It is known to be one before its files are read.
+    is_member: bool = False  # It is part of a workflow, and may be among that workflow's files.
+    store_copy: str | None = None  # An entry of the store is loaded from this private folder.
+    job_spec: dict[str, Any] | None = None  # This batch job has the model to itself.
 
     @property
     def key(self) -> str:
@@ -24,31 +31,8 @@ class Registration:
 
     @property
     def location(self) -> str:
-        return self.url
+        return self.store_copy or self.url
 
     @property
     def is_from_store(self) -> bool:
-        return isinstance(self, StoreRegistration)
-
-
-@dataclass(frozen=True)
-class StoreRegistration(Registration):
-    """An entry of the store, which is loaded from a private copy and may be evicted."""
-
-    folder: str = ""
-
-    @property
-    def location(self) -> str:
-        return self.folder
-
-
-@dataclass(frozen=True)
-class JobRegistration(Registration):
-    """A load for one batch job, whose id is its version. It is neither listed nor stored."""
-
-    job_spec: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class MemberRegistration(Registration):
-    """A model of a workflow. It is not stored, and may be among the files fetched for that workflow."""
+        return self.store_copy is not None

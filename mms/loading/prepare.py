@@ -11,7 +11,7 @@ from mms import sources
 from mms.catalog import MODEL_SUFFIXES, TENSORFLOW, TF_SERVING, RuntimeSpec, Trait
 from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden, NotFound
-from mms.core.registration import JobRegistration, MemberRegistration, Registration
+from mms.core.registration import Registration
 from mms.core.units import MIB
 from mms.ipc.paths import Paths
 from mms.ipc.plan import Plan
@@ -94,7 +94,7 @@ class Loader:
             convention=detected.convention,
             entry=str(detected.entry) if detected.entry else None,
             options=detected.options,
-            job_spec=registration.job_spec if isinstance(registration, JobRegistration) else None,
+            job_spec=registration.job_spec,
             descriptors=detected.descriptors,
             import_path=tuple(folder for each in needs for folder in each.import_path),
             notes=tuple(notes),
@@ -163,7 +163,7 @@ class Loader:
 
     def _with_members(self, detected: DetectedModel, registration: Registration) -> DetectedModel:
         """Everything that a workflow names is checked before any of it loads."""
-        if isinstance(registration, MemberRegistration):
+        if registration.is_member:
             raise BadRequest("a workflow cannot be another's member; register it, and call it by its name")
         members = workflow.members(detected, registration)
         for member in members.values():
@@ -186,7 +186,7 @@ class Loader:
     def _fetch(self, registration: Registration, work: Path, cancelled: threading.Event) -> Path:
         url = registration.location
         if not sources.is_remote(url):
-            return self.local_path(url, registration.base, isinstance(registration, MemberRegistration))
+            return self.local_path(url, registration.base, registration.is_member)
         allowed = self._allowed_urls(url, registration.base)
         if not (snapshot := sources.snapshot(url, allowed)):
             raise NotFound(

@@ -1,4 +1,4 @@
-"""The supervisor's Unix socket: one command and one answer on each connection."""
+"""The supervisor's Unix socket, with one command and one answer on each connection."""
 
 import asyncio
 import contextlib
@@ -12,59 +12,62 @@ from pathlib import PurePath
 from typing import Any
 
 from mms.catalog import MODEL_SUFFIXES, Trait
+from mms.core import logs
 from mms.core.errors import BadRequest, Error, to_wire
 from mms.core.names import check_name
 from mms.core.registration import Registration
 from mms.ipc.frames import Header
 from mms.settings.model import read_overrides
 from mms.supervisor.host import Host
-from mms.supervisor.jobs import Jobs
+from mms.supervisor.models.admission import Admission
 from mms.supervisor.models.registry import Registry
+from mms.supervisor.policy.loading import ASYNCHRONOUS, SYNCHRONOUS
 from mms.supervisor.processes import streams
 from mms.supervisor.store.store import Store
-from mms.supervisor.telemetry.metrics import Metrics
-from mms.supervisor.telemetry.recent_log import RecentLog
+from mms.supervisor.workflows import WorkflowModels
 
 log = logging.getLogger(__name__)
 
 
 class Control:
-    def __init__(self, host: Host, registry: Registry, store: Store | None, jobs: Jobs) -> None:
-        self._host, self._loader, self._registry = host, host.loader, registry
-        logging.getLogger().addHandler(recent := RecentLog(host.settings.token))
-        self._commands: dict[str, Callable[..., Awaitable[Header | None]]] = {
+    """It has the commands on models. The other parts of the supervisor add theirs to `commands`."""
+
+    def __init__(
+        self,
+        host: Host,
+        registry: Registry,
+        admission: Admission,
+        workflows: WorkflowModels,
+        store: Store | None,
+    ) -> None:
+        self._host, self._registry, self._admission = host, registry, admission
+        self._workflows, self._store = workflows, store
+        self.commands: dict[str, Callable[..., Awaitable[Header | None]]] = {
             "load": self._load,
             "load_workflow": self._load_workflow,
-            "unload": registry.unload,
-            "update": registry.update,
-            "wake": registry.wake,
-            "metrics": Metrics(host, registry).report,
+            "unload": self._unload,
+            "update": self._update,
+            "wake": self._wake,
             "signatures": self._signatures,
-            "logs": recent.read,
-            "exit_report": registry.exit_report,
-            **jobs.commands,
+            "exit_report": self._exit_report,
         }
         if store:
-            self._commands |= {"ensure": store.ensure, "store": store.entries, "unload": store.unload}
+            self.commands |= {"ensure": store.ensure, "store": store.entries}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # A command runs to its end even if the front-end worker that sent it dies.
+        """A command runs to its end even if the front-end worker that sent it dies."""
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.CancelledError):
             streams.send(writer, await self._answer(await streams.receive(reader)))
             await writer.drain()
 
     async def _answer(self, request: Header) -> Header:
         try:
-            return await self._commands[request.pop("command")](**request) or {}
+            return await self.commands[request.pop("command")](**request) or {}
         except Error as error:
             return to_wire(error)
         except Exception as error:
             log.exception("a command failed")
             return to_wire(Error(f"the supervisor failed: {error!r}"))
-
-    async def _signatures(self, key: str) -> Header:
-        model = self._registry.models.get(key) or self._registry.members.find(key)
-        return {"models": model.signatures if model else {}}
 
     async def _load(
         self,
@@ -77,16 +80,13 @@ class Control:
     ) -> Header:
         read_overrides(settings)
         base = os.getcwd()
-        if not name or not synchronous:  # a refusal is better now than in the background
-            declared = await self._loader.look_at(url, base)
+        if not name or not synchronous:  # A refusal is better now than in the background.
+            declared = await self._host.loader.look_at(url, base)
             name = name or declared or (_stem(url) if name_from_url else None)
             if not name:
                 raise BadRequest("The load request has no model_name.")
-        registration = Registration(check_name(name), url, settings, base, version)
-        if not synchronous:
-            await self._registry.load_in_background(registration)
-            return {"name": name}
-        model = await self._registry.load(registration)
+        wanted = Registration(check_name(name), url, settings, base, version)
+        model = await self._admission.load(wanted, SYNCHRONOUS if synchronous else ASYNCHRONOUS)
         first = next(iter(model.record().ready), None)
         return {"name": name, "rest_port": first and first.rest_port, "grpc_port": first and first.grpc_port}
 
@@ -100,24 +100,52 @@ class Control:
         settings: dict[str, Any],
     ) -> Header:
         """The definition is read first, for its name and version, and to refuse a wrong one at once."""
-        draft = Registration(name or "workflow", url, settings, os.getcwd(), template=template)
+        draft = Registration(
+            name or "workflow", url, settings, os.getcwd(), template=template, is_workflow=True
+        )
         work = self._host.paths.work / str(next(self._host.ids))
         try:
-            detected = await self._loader.detect(draft, work)
+            detected = await self._host.loader.detect(draft, work)
         finally:
             await asyncio.to_thread(shutil.rmtree, work, ignore_errors=True)
         if Trait.MEMBERS not in detected.convention.traits:
             raise BadRequest("The url has no workflow.json, .yml or .yaml. Load a model with POST /models.")
         if not (name := name or detected.name or (None if template else _stem(url))):
             raise BadRequest("The workflow has no name.")
-        registration = dataclasses.replace(draft, name=check_name(name), version=version or detected.version)
-        await self._registry.members.check(name, detected.options.definition.external_models)
-        if synchronous:
-            await self._registry.load(registration)
-        else:
-            await self._registry.load_in_background(registration)
-            self._registry.models[registration.key].annotate(is_workflow=True)
+        wanted = dataclasses.replace(draft, name=check_name(name), version=version or detected.version)
+        await self._workflows.check(name, detected.options.definition.external_models)
+        await self._admission.load(wanted, SYNCHRONOUS if synchronous else ASYNCHRONOUS)
         return {"name": name}
+
+    async def _unload(self, name: str, version: str | None = None) -> None:
+        if self._store and not version and await self._store.cancel_first_load(name):
+            return
+        await asyncio.gather(*map(self._registry.remove, self._registry.require(name, version)))
+        logs.for_model(name).info("unloaded")
+
+    async def _update(self, name: str, version: str | None, changes: dict[str, Any], wait: bool) -> None:
+        checked = [(model, *model.changed_by(changes)) for model in self._registry.require(name, version)]
+        for model, registration, plan in checked:
+            self._registry.stored.put(registration)
+            model.update(registration, plan, resize="min_worker" in changes)
+        if wait:
+            await asyncio.gather(*(model.scaled() for model, _, _ in checked))
+
+    async def _wake(self, key: str) -> None:
+        if (model := self._registry.find(key)) and model.pool:
+            model.pool.wake()
+
+    async def _signatures(self, key: str) -> Header:
+        model = self._registry.find(key)
+        return {"models": model.signatures if model else {}}
+
+    async def _exit_report(self, instance_id: int) -> Header:
+        """How an instance ended, for a sender that lost its connection to it."""
+        instances = (each for model in self._registry.all_models() for each in model.instances)
+        if instance := next((each for each in instances if each.id == instance_id), None):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(instance.stopped.wait(), 5)
+        return self._host.exit_reports.get(instance_id, {"cause": "dropped the connection", "running": None})
 
 
 def _stem(url: str) -> str:

@@ -8,31 +8,25 @@ import math
 import resource
 import signal
 import socket
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 
 from mms.core.errors import Error
 from mms.core.registration import Registration
 from mms.ipc.paths import Paths
 from mms.settings.server import Settings
-from mms.supervisor.control import Control
-from mms.supervisor.host import Host
-from mms.supervisor.jobs import Jobs
+from mms.supervisor.assembly import Supervisor, supervising
 from mms.supervisor.models.model import Model
-from mms.supervisor.models.registry import Registry
 from mms.supervisor.processes.service import Service
 from mms.supervisor.resources import folders
 from mms.supervisor.resources.listener import listen, url_of
-from mms.supervisor.store.store import Store
-from mms.supervisor.tasks import background, until
+from mms.supervisor.tasks import until
 
 log = logging.getLogger(__name__)
 
-_TICK_S = 0.25
 _RESTORE_S = 30.0
 
-# Loads more models before the server reports that it has started, and returns a text to print then.
-Preload = Callable[[Host, Registry, str], Awaitable[str]]
+# This loads more models before the server reports that it has started, and returns a text to print then.
+Preload = Callable[[Supervisor, str], Awaitable[str]]
 
 
 def run(settings: Settings, preload: Preload | None = None) -> None:
@@ -46,71 +40,46 @@ def run(settings: Settings, preload: Preload | None = None) -> None:
         asyncio.run(_serve(settings, paths, listener, preload))
 
 
-@contextlib.asynccontextmanager
-async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[tuple[Host, Registry]]:
-    """Everything but the front end. On leaving, every process is stopped."""
-    host = Host(settings, paths)
-    host.children.start()
-    host.disk_reserve.fill()
-    registry = Registry(host)
-    store = Store(host, registry) if settings.store else None
-    jobs = Jobs(host, registry)
-    control = await asyncio.start_unix_server(
-        Control(host, registry, store, jobs).serve, paths.control, backlog=4096
-    )
-    routines = [background(_tick(registry)), *([background(store.follow())] if store else [])]
-    try:
-        await jobs.resume()
-        yield host, registry
-    finally:
-        await jobs.close()
-        for routine in routines:
-            routine.cancel()
-        await asyncio.gather(registry.close(), host.launcher.close())
-        control.close()
-        host.children.close()
-
-
 async def _serve(settings: Settings, paths: Paths, listener: socket.socket, preload: Preload | None) -> None:
     asked_to_stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             asyncio.get_running_loop().add_signal_handler(number, asked_to_stop.set)
 
-    async with supervising(settings, paths) as (host, registry):
+    async with supervising(settings, paths) as supervisor:
+        host = supervisor.host
         await host.loader.fetch_universal_code()
-        restored = registry.restore() if settings.multi_model else []
+        restored = await supervisor.restore() if settings.multi_model else []
         services = [Service(host, "the gunicorn master", "mms.frontend.main", [listener.fileno()])]
         if settings.grpc_port:
             services.append(Service(host, "the gRPC gateway", "mms.grpc_gateway.main"))
-        start = _start(host, registry, restored, url_of(listener), preload)
+        start = _start(supervisor, restored, url_of(listener), preload)
         work = (start, asked_to_stop.wait(), *(each.keep_alive() for each in services))
-        duties = [asyncio.create_task(each) for each in work]
+        tasks = [asyncio.create_task(each) for each in work]
         try:
-            for finished in asyncio.as_completed(duties):
+            for finished in asyncio.as_completed(tasks):
                 await finished
                 if asked_to_stop.is_set():
                     break
             log.info("stopping")
         finally:
-            for duty in duties:
-                duty.cancel()
+            for task in tasks:
+                task.cancel()
             listener.close()
-            await asyncio.gather(registry.refuse_loads(), *(each.stop() for each in services))
+            await asyncio.gather(supervisor.refuse_loads(), *(each.stop() for each in services))
 
 
-async def _start(
-    host: Host, registry: Registry, restored: list[Model], url: str, preload: Preload | None
-) -> None:
+async def _start(supervisor: Supervisor, restored: list[Model], url: str, preload: Preload | None) -> None:
+    host = supervisor.host
     settings, template, greeting = host.settings, host.loader.default_template, ""
     if not settings.is_loopback and not settings.token:
         log.warning("anyone who can reach %s can use the management routes; set --token to guard them", url)
     if settings.grpc_port:  # before any load, so that no instance takes its port
         await until(host.paths.grpc_listening.exists, math.inf)
     if settings.path is not None:
-        await registry.load(Registration("model", settings.path))
+        await supervisor.load(Registration("model", settings.path))
     elif preload:
-        _, greeting = await asyncio.gather(host.launcher.warm(template), preload(host, registry, url))
+        _, greeting = await asyncio.gather(host.launcher.warm(template), preload(supervisor, url))
     else:
         try:
             await host.launcher.warm(template)
@@ -119,20 +88,6 @@ async def _start(
     with contextlib.suppress(TimeoutError):  # one slow model must not keep the server unhealthy
         async with asyncio.timeout(_RESTORE_S):
             await asyncio.gather(*(model.loaded() for model in restored), return_exceptions=True)
-    registry.publisher.mark_started()
+    supervisor.registry.publisher.mark_started()
     log.info("serving on %s in %s-model mode", url, "multi" if settings.multi_model else "single")
     print(greeting, end="", flush=True)
-
-
-async def _tick(registry: Registry) -> None:
-    while True:
-        before = time.monotonic()
-        await asyncio.sleep(_TICK_S)
-        now = time.monotonic()
-        if now - before > 2:
-            await asyncio.sleep(2)  # the whole container was paused: let instances catch up
-            continue
-        try:
-            registry.tick(now)
-        except Exception:  # hangs must still be noticed next time
-            log.exception("a supervisor task failed")

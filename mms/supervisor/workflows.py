@@ -2,62 +2,44 @@
 
 import asyncio
 import dataclasses
+import functools
 import itertools
 import os
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mms import sources
+from mms.catalog import Trait
 from mms.core.errors import BadRequest, Error
 from mms.core.registration import Registration
 from mms.ipc.plan import Plan
-from mms.ipc.state import ModelStatus, WhilePending
+from mms.ipc.state import ModelStatus
 from mms.loading.detection.workflow import WorkflowOptions
 from mms.loading.threads import in_thread
 from mms.settings.model import read_overrides
-from mms.supervisor.host import Host
+from mms.supervisor.models.admission import Admission
 from mms.supervisor.models.model import Model
-
-if TYPE_CHECKING:
-    from mms.supervisor.models.registry import Registry
-
-
-@dataclass(frozen=True)
-class _Seat:
-    """One alias of one workflow. It is published as a record of its own, with the model's instances."""
-
-    owner: Model
-    name: str
-    version: str | None
-    model: Model
+from mms.supervisor.models.registry import Alias, Registry
+from mms.supervisor.policy.loading import OWNED
 
 
-class Members:
-    def __init__(self, host: Host, registry: "Registry") -> None:
-        self._host, self._registry = host, registry
-        self._seats: dict[str, _Seat] = {}  # by the key of the record
-        self._outsiders: dict[Model, frozenset[str]] = {}  # for every workflow, the names that it calls
-        self._releases: dict[Model, asyncio.Future[Any]] = {}
+class WorkflowModels:
+    def __init__(self, store_url: str | None, registry: Registry, admission: Admission) -> None:
+        self._store_url, self._registry, self._admission = store_url, registry, admission
+        self._external_models: dict[Model, frozenset[str]] = {}  # Each workflow calls these by name.
 
-    def models(self) -> list[Model]:
-        return [seat.model for seat in self._seats.values()]
-
-    def find(self, key: str) -> Model | None:
-        return seat.model if (seat := self._seats.get(key)) else None
-
-    async def check(self, name: str, outsiders: frozenset[str]) -> None:
+    async def check(self, name: str, external_models: frozenset[str]) -> None:
         """Raises BadRequest unless these are models of the server, and none leads back to `name`."""
-        reached, waiting = set(), set(outsiders)
+        reached, waiting = set(), set(external_models)
         while waiting:
             reached |= waiting
-            further = [names for model, names in self._outsiders.items() if model.name in waiting]
+            further = [names for model, names in self._external_models.items() if model.name in waiting]
             waiting = set().union(*further) - reached
         if name in reached:
             raise BadRequest(
                 f"The workflow is not valid: it forms a cycle, because it leads to {name} itself"
             )
-        missing = {each for each in outsiders if not self._registry.has(each)}
-        if missing and (store := self._host.settings.store):
+        missing = {each for each in external_models if not self._registry.has(each)}
+        if missing and (store := self._store_url):
             missing -= (await in_thread(lambda _: sources.entries(store))).keys()
         if missing:
             raise BadRequest(
@@ -65,61 +47,48 @@ class Members:
                 " not among its models or functions, not loaded, and not in the store"
             )
 
-    async def gather(self, owner: Model, plan: Plan) -> Plan:
-        """Load all of a workflow's members at once. Whatever the outcome, the owner must `release` them."""
-        owner.annotate(is_workflow=True)
+    async def load_members(self, owner: Model, plan: Plan) -> Plan:
+        """If the model is a workflow, load all its members at once. They are released when it stops."""
+        if Trait.MEMBERS not in plan.traits:
+            return plan
         options: WorkflowOptions = plan.options
-        outsiders = options.definition.external_models
-        await self.check(plan.name, outsiders)
-        self._outsiders[owner] = outsiders
-        version = owner.registration.version or plan.version
-        keys = {
-            alias: self._seat(_Seat(owner, f"{plan.name}:{alias}", version, self._obtain(wanted)))
-            for alias, wanted in options.members.items()
-        }
-        await asyncio.gather(*(_loaded(alias, self._seats[key].model) for alias, key in keys.items()))
+        owner.changed()
+        await self.check(plan.name, options.definition.external_models)
+        self._external_models[owner] = options.definition.external_models
+        owner.cleanups.append(functools.partial(self._release, owner))
+        keys, members = {}, {}
+        for alias, wanted in options.members.items():
+            members[alias] = self._find_shared(wanted) or await self._admission.load(wanted, OWNED)
+            keys[alias] = self._add(Alias(owner, f"{plan.name}:{alias}", owner.version, members[alias]))
+        await asyncio.gather(*(_loaded(alias, model) for alias, model in members.items()))
+        owner.dependencies = list(members.values())
         return dataclasses.replace(plan, options=dataclasses.replace(options, keys=keys))
 
-    async def release(self, owner: Model, timeout_s: float) -> None:
+    async def _release(self, owner: Model, timeout_s: float) -> None:
         """Return once the members that nobody else owns are gone."""
-        self._outsiders.pop(owner, None)
-        if keys := [key for key, seat in self._seats.items() if seat.owner is owner]:
-            models = {self._seats.pop(key).model for key in keys}
-            for key in keys:
-                self._registry.publisher.drop(key)
-            unlisted = models.difference(self._registry.models.values())
-            gone = asyncio.gather(*(self._registry.remove(each, timeout_s) for each in unlisted))
-            self._releases[owner] = gone
-            gone.add_done_callback(lambda _: self._releases.pop(owner))
-        if owner in self._releases:  # a failed load is stopped twice, and both must wait
-            await asyncio.shield(self._releases[owner])
+        del self._external_models[owner]
+        registry = self._registry
+        keys = [key for key, alias in registry.aliases.items() if alias.owner is owner]
+        unlisted = {registry.drop_alias(key) for key in keys}.difference(registry.models.values())
+        await asyncio.gather(*(registry.remove(each, timeout_s) for each in unlisted))
 
-    def publish(self, model: Model) -> None:
-        for key, seat in self._seats.items():
-            if seat.model is model:
-                changes: dict[str, Any] = {"key": key, "name": seat.name, "version": seat.version}
-                self._registry.publisher.put(dataclasses.replace(model.record(), is_member=True, **changes))
-
-    def _seat(self, seat: _Seat) -> str:
-        # While the store reloads a workflow, the old one and the new one each have their members.
-        plain = f"{seat.name}/{seat.version}" if seat.owner.registration.version else seat.name
+    def _add(self, alias: Alias) -> str:
+        """Return its key. While the store reloads a workflow, the old one's keys are still taken."""
+        plain = f"{alias.name}/{alias.version}" if alias.owner.registration.version else alias.name
         keys = itertools.chain([plain], (f"{plain}~{number}" for number in itertools.count(2)))
-        self._seats[key := next(each for each in keys if each not in self._seats)] = seat
-        self.publish(seat.model)
+        key = next(each for each in keys if each not in self._registry.aliases)
+        self._registry.put_alias(key, alias)
         return key
 
-    def _obtain(self, wanted: Registration) -> Model:
-        identity = _identity(wanted)
-        for model in [*self.models(), *self._registry.models.values()]:
-            # A model of the store is evicted and reloaded, so it cannot be relied on.
-            is_fit = not (model.registration.is_from_store or model in self._outsiders)
-            if (
-                is_fit
-                and model.status is not ModelStatus.FAILED
-                and _identity(model.registration) == identity
-            ):
+    def _find_shared(self, wanted: Registration) -> Model | None:
+        """A model of the store is never shared, because it is evicted and reloaded."""
+        identity, registry = _identity(wanted), self._registry
+        for model in [*(each.model for each in registry.aliases.values()), *registry.models.values()]:
+            is_shareable = not (model.policy.evictable or model in self._external_models)
+            is_alive = model.status is not ModelStatus.FAILED
+            if is_shareable and is_alive and _identity(model.registration) == identity:
                 return model
-        return Model(self._host, wanted, WhilePending.WAIT, self.publish, self)
+        return None
 
 
 def _identity(registration: Registration) -> tuple[str, dict[str, Any]]:

@@ -7,13 +7,14 @@ import pytest
 from tests.support.server import error_of
 
 
-def test_models_and_their_settings_come_back(start_server, models, obedient, tmp_path):
-    flags = ("--multi-model", "--state-dir", tmp_path / "state")
+def test_models_and_their_settings_come_back_within_the_limit(start_server, evaluating, tmp_path):
+    flags = ("--multi-model", "--state-dir", tmp_path / "state", "--http-workers", 1)
     server = start_server(*flags)
-    shutil.copytree(models / "half", server.folder / "relative")
+    shutil.copytree(evaluating, server.folder / "relative")
+    broken = shutil.copytree(evaluating, tmp_path / "broken")
     server.load("kept", "relative", min_worker=2)
-    server.load("dropped", models / "half")
-    server.load("broken", obedient)
+    for name, folder in (("dropped", evaluating), ("broken", broken), ("surplus", evaluating)):
+        server.load(name, folder)
     server.unload("dropped")
 
     second = start_server(*flags, wait=False)
@@ -21,16 +22,20 @@ def test_models_and_their_settings_come_back(start_server, models, obedient, tmp
     assert "in use by another server" in second.log
 
     server.stop(signal.SIGKILL)
-    shutil.rmtree(obedient)
-    server = start_server(*flags)
-    assert list(server.get("/models").json()) == ["broken", "kept"]
-    assert (server.predict("kept", [2]), len(server.workers("kept"))) == ([3], 2)
+    shutil.rmtree(broken)
+    server = start_server(*flags, "--max-models", 2)
+    assert list(server.get("/models").json()) == ["broken", "kept", "surplus"]
+    assert (server.invoke("kept", data="1 + 2").text, len(server.workers("kept"))) == ("3", 2)
+    assert "--max-models" in error_of(server.invoke("surplus"), 503)
     assert "valid base path" in error_of(server.invoke("broken"), 503)
-    assert error_of(server.try_load("broken", obedient), 404)
+    assert error_of(server.try_load("broken", broken), 404)
     assert server.describe("broken")["status"] == "FAILED"
     assert server.stop() == 0
     stored = json.loads((tmp_path / "state" / "registrations.json").read_text())
-    assert (stored["format"], {each["name"] for each in stored["models"]}) == (1, {"kept", "broken"})
+    assert (stored["format"], [each["name"] for each in stored["models"]]) == (
+        1,
+        ["kept", "broken", "surplus"],
+    )
 
 
 @pytest.mark.parametrize("content", ["{", '{"format": 99, "models": []}'])

@@ -11,7 +11,7 @@ import pytest
 from tests.support.faults import traffic, wait_for_more
 from tests.support.packing import write_files
 from tests.support.server import error_of
-from tests.support.system import wait_for
+from tests.support.system import is_listening, wait_for
 
 HANDLER = """
     import os, time
@@ -126,12 +126,13 @@ def test_when_the_cache_thrashes_everyone_gets_a_turn_within_the_limit(server, s
     assert {name: set(texts) for name, texts in replies.items()} == {name: {name} for name in "abcd"}
 
 
-def test_the_disk_limit_evicts_too(server, store):
-    for name, size in (("a", 2), ("b", 2), ("huge", 4)):
+@pytest.mark.parametrize("second", ["b", "bGPU"])
+def test_the_disk_limit_evicts_too_whatever_the_name(server, store, second):
+    for name, size in (("a", 2), (second, 2), ("huge", 4)):
         publish(store, name, weights="x" * size * 2**20)
-    assert [server.invoke(name).text for name in "ab"] == ["a", "b"]
+    assert [server.invoke(name).text for name in ("a", second)] == ["a", second]
     assert "--max-disk-mb" in error_of(server.invoke("huge"), 507)
-    assert loaded(server) == {"b"}
+    assert loaded(server) == {second}
 
 
 def test_a_folder_with_one_archive_counts_as_unpacked(server, store, tmp_path):
@@ -156,19 +157,44 @@ def test_an_upload_that_does_not_fit_leaves_the_old_one_serving(server, store, f
     assert server.invoke("grown").text == "old"  # from the good copy, or as the new one now fits alone
 
 
-def test_a_model_that_never_fits_empties_the_cache_only_once(server, store):
+def test_a_model_that_cannot_fit_leaves_the_cache_alone(server, store):
     write_files(store / "greedy", {"handler.py": GREEDY})
-    for name in "ab":
-        publish(store, name)
-    for _ in range(2):
-        assert [server.invoke(name).text for name in "ab"] == ["a", "b"]
-        assert error_of(server.invoke("greedy"), 507).count("Memory exhausted") == 1
-    assert loaded(server) == {"a", "b"}
-    metrics = server.get("/metrics").text
-    assert 'mms_loads_total{model="greedy",result="failure"} 2\n' in metrics
-    assert 'mms_compute_seconds_bucket{model="a",le="+Inf"}' in metrics
-    publish(store, "greedy", "modest")
-    assert server.invoke("greedy").text == "modest"
+    publish(store, "a")
+    assert server.invoke("a").text == "a"
+    for reply in (server.invoke("greedy"), server.try_load("other", store / "greedy")):
+        assert error_of(reply, 507).count("Memory exhausted") == 1
+    assert loaded(server) == {"a"}
+
+
+@pytest.mark.parametrize("name", ["fetched", "posted"])
+def test_a_model_that_got_a_slot_in_vain_gets_no_other_until_it_changes(server, store, name):
+    def load():
+        return server.invoke(name) if name == "fetched" else server.try_load(name, store / name)
+
+    write_files(store / name, {"handler.py": GREEDY})
+    for each in "ab":
+        publish(store, each)
+    for left in ({"b"}, {"a", "b"}):
+        assert [server.invoke(each).text for each in "ab"] == ["a", "b"]
+        assert "MemoryError" in error_of(load(), 507)
+        assert loaded(server) == left
+    assert f'mms_loads_total{{model="{name}",result="failure"}} 1\n' in server.get("/metrics").text
+    publish(store, name, "modest")
+    assert server.invoke(name).text == "modest"
+
+
+def test_a_shortage_of_ports_evicts_only_their_holder(start_server, models, tmp_path):
+    publish(tmp_path, "handler")
+    shutil.copytree(models / "half", tmp_path / "graph")
+    # These are below the ephemeral ports, which any connection may take.
+    low = next(port for port in range(22000, 23000, 2) if not any(map(is_listening, (port, port + 1))))
+    server = start_server("--store", tmp_path, "--port-range", f"{low}-{low + 1}", "--http-workers", 1)
+    assert (server.invoke("handler").text, server.predict("graph", [2])) == ("handler", [3])
+    assert server.try_load("later", models / "half", synchronous=False).status_code == 202
+    wait_for(lambda: server.describe("later")["status"] != "PENDING")
+    assert (server.predict("later", [2]), loaded(server)) == ([3], {"handler", "later"})
+    assert "ports" in error_of(server.invoke("graph"), 507)
+    assert loaded(server) == {"handler", "later"}
 
 
 def test_a_shortage_at_a_restart_does_not_fail_the_model(server, store, tmp_path):

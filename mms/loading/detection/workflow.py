@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from mms import sources
 from mms.catalog import WORKFLOW
 from mms.core.errors import BadRequest
-from mms.core.registration import MemberRegistration, Registration
+from mms.core.registration import Registration
 from mms.core.text import decode_text
 from mms.core.units import MIB
 from mms.loading.detected import Candidate, DetectedModel
@@ -34,7 +34,7 @@ _DJL_SPELLINGS = {
 class WorkflowOptions:
     definition: Definition
     functions: dict[str, tuple[str, str]]  # An alias leads to a file or a module, and a function in it.
-    members: dict[str, MemberRegistration] = field(default_factory=dict)  # The keys are aliases.
+    members: dict[str, Registration] = field(default_factory=dict)  # The keys are aliases.
     keys: dict[str, str] = field(default_factory=dict)  # An alias leads to the key of its member's record.
     server: Settings = field(default_factory=Settings)  # The workflow's client needs these.
 
@@ -60,16 +60,17 @@ def from_template(text: str, base: Path) -> DetectedModel:
     return _detected(parse(text), base, None)
 
 
-def members(detected: DetectedModel, owner: Registration) -> dict[str, MemberRegistration]:
+def members(detected: DetectedModel, owner: Registration) -> dict[str, Registration]:
     """The models that a workflow needs, by alias. Only the operator's own are free of the model roots."""
     definition: Definition = detected.options.definition
     base = owner.base or (str(detected.root) if owner.is_from_store else None)
     return {
-        alias: MemberRegistration(
+        alias: Registration(
             f"{owner.name}.{alias}",
             _locate(each.url, detected.root, owner),
             _settings(alias, each.settings),
             base,
+            is_member=True,
         )
         for alias, each in definition.models.items()
     }

@@ -1,137 +1,159 @@
-"""Makes room for a load before it starts, by evicting models of the store."""
+"""The one way in for every model: a slot, a plan, and a start that evicts others if it must."""
 
 import asyncio
-import contextlib
+import functools
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Awaitable, Callable, Hashable
 
 from mms.core import logs
-from mms.core.errors import CannotFit, Error, Exhausted, Resource
+from mms.core.errors import CannotFit, Conflict, Error, Exhausted, Resource, Unavailable
+from mms.core.names import UNKNOWN
+from mms.core.registration import Registration
+from mms.ipc.plan import Plan
 from mms.ipc.state import ModelStatus
 from mms.supervisor.host import Host
+from mms.supervisor.models.evictor import Evictor, Measure
+from mms.supervisor.models.failures import RecentFailures
 from mms.supervisor.models.model import Model
-from mms.supervisor.policy import eviction
-from mms.supervisor.resources.shortages import as_cannot_fit
-
-if TYPE_CHECKING:
-    from mms.supervisor.models.registry import Registry
-
-T = TypeVar("T")
-
-_POLL_S = 0.005
-_PATIENCE_S = 1.0  # before a model that is never idle is asked to yield
+from mms.supervisor.models.registry import Registry
+from mms.supervisor.policy.loading import Listing, LoadPolicy
+from mms.supervisor.resources.shortages import as_cannot_fit, as_load_error
+from mms.supervisor.tasks import background
 
 
-class Room:
-    def __init__(self, host: Host, registry: "Registry") -> None:
-        self._settings, self._totals, self._registry = host.settings, host.totals, registry
-        # Under SageMaker's multi-model mode the platform evicts, and does so when it gets 507.
-        self._evicts = bool(host.settings.store) and not host.settings.platform_managed
-        self._queue = asyncio.Lock()  # first come, first served
-        self._reserved = 0
-        self._asked: Counter[Model] = Counter()  # to yield, and by how many loads
+class Admission:
+    def __init__(self, host: Host, registry: Registry, evictor: Evictor) -> None:
+        # Each of these may load what a model depends on, and returns the plan to go on with.
+        self.before_start: list[Callable[[Model, Plan], Awaitable[Plan]]] = []
+        self._host, self._registry, self._evictor = host, registry, evictor
+        self._slot_queue = asyncio.Lock()
+        self._failures = RecentFailures()
 
-    @contextlib.asynccontextmanager
-    async def seat(self) -> AsyncIterator[None]:
-        """Holds a place under `--max-models`, for a model that is not listed yet."""
-        async with self._queue:
-            while (limit := self._settings.max_models) and self._taken() >= limit:
-                full = Exhausted(
-                    f"{limit} models are loaded, which is the limit set by --max-models", Resource.MODEL_SLOTS
-                )
-                await self.evict(full, others_may_help=lambda: bool(self._reserved))
-            self._reserved += 1
-        try:
-            yield
-        finally:
-            self._reserved -= 1
+    async def load(self, wanted: Registration, policy: LoadPolicy, replaces: Model | None = None) -> Model:
+        """Return the model once it serves or, in the background, once it has a slot.
 
-    async def fit(self, load: Callable[[], Awaitable[T]], spare: Model | None = None) -> T:
-        """Try a load again after each eviction, for as long as it is short of memory or ports.
-
-        Raises CannotFit if it is still short after all that could go has gone. `spare` is never evicted.
+        A call that raises leaves nothing behind. The model that it `replaces` serves until the new one does.
         """
-        has_evicted = False
-        while True:
-            try:
-                return await load()
-            except CannotFit:
-                raise
-            except Exhausted as error:
-                try:
-                    await self.evict(error, lambda: bool(self._registry.arriving), spare)
-                except Error:
-                    if has_evicted and not self._residents(error, spare):
-                        raise as_cannot_fit(error) from None
-                    raise
-                has_evicted = True
-
-    async def evict(
-        self, shortage: Exhausted, others_may_help: Callable[[], bool], spare: Model | None = None
-    ) -> None:
-        """Return once something has gone. Raises `shortage` if nothing ever will."""
-        began = time.monotonic()
-        yielding: Model | None = None
+        registry, model = self._registry, Model(self._host, wanted, policy, replaces)
+        self._check_allowed(model)
+        made_room = policy.counts_toward_limit and not replaces and await self._reserve_slot(model)
+        self._check_allowed(model)
+        failed = registry.models.get(model.key) if model.key in registry.stored else None
+        registry.track(model)
+        if policy.listing is Listing.AT_ONCE:
+            registry.put(model)
+        model.loading = background(self._load(model, made_room))
         try:
-            while self._evicts and (now := time.monotonic()) - began < self._settings.model.load_timeout:
-                if self._registry.leaving:
-                    await asyncio.sleep(_POLL_S)
-                    if not self._registry.leaving:
-                        return
-                residents = self._residents(shortage, spare)
-                if key := eviction.victim(residents, now):
-                    await self._remove(key, "to make room")
-                    return
-                if not residents and not self._registry.leaving and not others_may_help():
-                    if now - began > _POLL_S:  # what it waited for has gone by itself
-                        return
-                    break
-                if now - began > _PATIENCE_S:
-                    chosen = yielding.registration.key if yielding else None
-                    yielding = self._ask_to_yield(eviction.must_yield(residents, now, chosen), yielding)
-                await asyncio.sleep(_POLL_S)
-        finally:
-            self._ask_to_yield(None, yielding)
-        raise shortage
-
-    async def unload_idle(self, idle_s: float) -> None:
-        keys = eviction.idle(self._residents(), idle_s, time.monotonic())
-        await asyncio.gather(*(self._remove(key, "as idle") for key in keys))
-
-    def _taken(self) -> int:
-        alive = sum(each.status is not ModelStatus.FAILED for each in self._registry.models.values())
-        return alive + self._reserved + (len(self._registry.leaving) if self._evicts else 0)
-
-    def _residents(
-        self, shortage: Exhausted | None = None, spare: Model | None = None
-    ) -> list[eviction.Resident]:
-        """Those that may go, and whose going would ease the shortage."""
-        on_gpu = shortage and shortage.resource is Resource.GPU_MEMORY
-        return [
-            eviction.Resident(key, model.ready_at, model.pool.last_served(), model.pool.in_flight())
-            for key, model in self._registry.models.items()
-            if model.registration.is_from_store
-            and model is not spare
-            and model.status is ModelStatus.READY
-            and model.pool
-            and not model.pool.plan.settings.pinned
-            and (not on_gpu or any(each.process.gpu is not None for each in model.instances))
-        ]
-
-    def _ask_to_yield(self, key: str | None, before: Model | None) -> Model | None:
-        """A yielding model finishes its requests, while new ones wait for its next turn."""
-        model = self._registry.models.get(key or "")
-        if model is not before:
-            self._asked += Counter(filter(None, [model]))
-            self._asked -= Counter(filter(None, [before]))
-            for each in filter(None, (before, model)):
-                each.annotate(draining_for_eviction=each in self._asked)
+            if not policy.in_background:
+                await model.loaded()
+            if policy.listing is Listing.WHEN_READY:
+                self._hand_over(model)
+            if policy.stored and registry.is_listed(model):
+                registry.stored.put(wanted)
+        except BaseException:
+            if failed and registry.is_listed(model):  # It stays stored, so it stays listed.
+                registry.put(failed)
+            await asyncio.shield(registry.remove(model))
+            raise
         return model
 
-    async def _remove(self, key: str, why: str) -> None:
-        if model := self._registry.models.get(key):
-            logs.for_model(model.name).info("evicted %s", why)
-            self._totals.count("mms_evictions_total", model.name)
-            await asyncio.shield(self._registry.retire(model))  # the load that asked may be cancelled
+    def refuse(self, wanted: Registration, policy: LoadPolicy, error: Error) -> None:
+        """List a model as failed, so that its requests get the cause and start no new load."""
+        model = Model(self._host, wanted, policy)
+        model.fail(error)
+        self._registry.put(model)
+
+    def _check_allowed(self, model: Model) -> None:
+        if self._registry.is_closed:
+            raise Unavailable("The server is stopping.")
+        if not model.policy.needs_free_name:
+            return
+        name, version = model.registration.name, model.registration.version
+        for other in self._registry.with_name(name):
+            if other.status is not ModelStatus.FAILED and version in (None, other.registration.version):
+                raise Conflict(f"Model {name}{f' version {version}' if version else ''} is already loaded.")
+
+    async def _reserve_slot(self, model: Model) -> bool:
+        """Return whether room had to be made. The slot is the caller's if it tracks the model at once."""
+        limit, made_room = self._host.settings.max_models, False
+        async with self._slot_queue:
+            while limit and sum(map(self._takes_slot, self._registry.all_models())) >= limit:
+                cause = f"{limit} models are loaded, which is the limit set by --max-models"
+                shortage = Exhausted(cause, Resource.MODEL_SLOTS)
+                made_room = await self._make_room(model, shortage, lambda other, _: self._takes_slot(other))
+                if not made_room:
+                    raise shortage
+        return made_room
+
+    def _takes_slot(self, model: Model) -> bool:
+        """A stopping model keeps its slot only where a load can wait for it."""
+        counts = model.policy.counts_toward_limit and not model.replaces
+        is_alive = model.status is not ModelStatus.FAILED
+        return counts and is_alive and (self._evictor.is_enabled or not model.is_stopping)
+
+    async def _load(self, model: Model, made_room: bool) -> None:
+        began = time.monotonic()
+        try:
+            model.plan = await self._host.loader.prepare(model.registration, model.work_dir)
+            for step in self.before_start:
+                model.plan = await step(model, model.plan)
+            for note in model.plan.notes:
+                logs.for_model(model.name).info(note)
+            await self._start_with_eviction(model, model.plan, made_room)
+        except (Error, OSError) as error:
+            self._fail(model, as_load_error(error))
+        except Exception as error:
+            self._fail(model, Error(f"cannot load {model.registration.url}: {error!r}"))
+            raise
+        else:
+            logs.for_model(model.name).info("ready in %.2f s", time.monotonic() - began)
+            self._host.totals.count("mms_loads_total", model.name, result="success")
+            self._host.totals.count("mms_restarts_total", model.name, 0)
+
+    async def _start_with_eviction(self, model: Model, plan: Plan, made_room: bool) -> None:
+        """Raises CannotFit, and remembers it, if room was made in vain."""
+        measure = functools.partial(Model.holds, gpus=self._host.gpus.allowed(plan.settings.device))
+        deadline, may_recheck = time.monotonic() + plan.settings.load_timeout, True
+        while True:
+            try:
+                return await model.start()
+            except Exhausted as error:
+                shortage = error
+            is_worth_evicting = not isinstance(shortage, CannotFit) and time.monotonic() < deadline
+            if is_worth_evicting and await self._make_room(model, shortage, measure):
+                made_room = True
+            elif is_worth_evicting and may_recheck and self._evictor.is_unsettled(model):
+                may_recheck = False  # Its holder may have let go of the resource since the attempt.
+            elif made_room:
+                self._failures.remember(_source_of(model), failure := as_cannot_fit(shortage))
+                raise failure
+            else:
+                raise shortage
+
+    async def _make_room(self, model: Model, shortage: Exhausted, measure: Measure) -> bool:
+        self._failures.check(_source_of(model))
+        return await self._evictor.make_room(shortage, measure, keep=model)
+
+    def _fail(self, model: Model, error: Error) -> None:
+        # A name that never led to a model must not become a label.
+        self._host.totals.count("mms_loads_total", model.name if model.pool else UNKNOWN, result="failure")
+        model.fail(error)
+
+    def _hand_over(self, model: Model) -> None:
+        registry, old = self._registry, model.replaces
+        if registry.models.get(model.key) is not old or (not old and registry.has(model.key)):
+            raise Conflict(f"Model {model.registration.name} was loaded or unloaded meanwhile.")
+        if old:  # Settings that were changed during the load carry over.
+            before, after = model.registration.settings.items(), old.registration.settings.items()
+            if changes := dict(each for each in after if each not in before):
+                model.update(*model.changed_by(changes), resize="min_worker" in changes)
+        model.replaces = None
+        registry.put(model)
+        if old:
+            registry.retire(old)
+
+
+def _source_of(model: Model) -> Hashable:
+    """What decides whether a model fits. One that does not fit beside its predecessor may fit alone."""
+    wanted = model.registration
+    return wanted.location, wanted.template, repr(wanted.settings), bool(model.replaces)

@@ -62,6 +62,9 @@ class Instance:
         """The start time of each request that it works on, which may have been answered or abandoned."""
         return self.process.requests.running() if self.process.requests else {}
 
+    def is_busy(self) -> bool:
+        return bool(self.in_flight() or self.running())
+
     def exit(self) -> restart.Exit:
         """How it ended, once it has a `failure`."""
         if self._ready_at is None:

@@ -1,70 +1,55 @@
-"""One load, from its registration until it is unloaded."""
+"""One model, from its registration until it is unloaded."""
 
 import asyncio
 import dataclasses
 import shutil
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 from mms.catalog import NO_CODE, NO_RUNTIME, Trait
 from mms.core import logs
-from mms.core.errors import Conflict, Error, Unavailable
-from mms.core.names import UNKNOWN
+from mms.core.errors import Conflict, Error, Resource, Unavailable
 from mms.core.registration import Registration
 from mms.ipc.plan import Plan
-from mms.ipc.state import InstanceState, ModelRecord, ModelStatus, WhilePending
+from mms.ipc.state import InstanceState, ModelRecord, ModelStatus
 from mms.settings.model import ModelSettings, read_overrides
 from mms.supervisor.host import Host
 from mms.supervisor.models.instance import Instance
 from mms.supervisor.models.pool import InstancePool
 from mms.supervisor.policy import restart
-from mms.supervisor.resources.shortages import as_load_error
+from mms.supervisor.policy.loading import LoadPolicy
 from mms.supervisor.tasks import background, until
-
-if TYPE_CHECKING:
-    from mms.supervisor.workflows import Members
 
 
 class Model:
-    """Starts loading at once, and calls `changed` whenever its record does."""
+    """Whoever sets a field that its record shows must then call `changed`."""
 
     def __init__(
-        self,
-        host: Host,
-        registration: Registration,
-        while_pending: WhilePending,
-        changed: Callable[["Model"], None],
-        members: "Members",
-        failure: Error | None = None,
+        self, host: Host, registration: Registration, policy: LoadPolicy, replaces: "Model | None" = None
     ) -> None:
-        """With `failure` it loads nothing, and only stands for a load that has failed."""
-        self.registration = registration
-        self.while_pending = while_pending
+        self.registration, self.policy, self.replaces = registration, policy, replaces
         self.status = ModelStatus.PENDING
         self.error: Error | None = None
+        self.reload_error: str | None = None
+        self.eviction_waiters = 0  # This many loads wait for it to drain.
+        self.work_dir = host.paths.work / str(next(host.ids))
+        self.plan: Plan | None = None
         self.pool: InstancePool | None = None
+        self.loading: asyncio.Task[None] | None = None  # Stopping cancels this.
+        self.dependencies: list[Model] = []  # These are kept loaded for its sake.
+        self.watchers: list[Callable[[Model], None]] = []
+        self.cleanups: list[Callable[[float], Awaitable[None]]] = []  # Each gets the timeout of the stop.
         self.ready_at = 0.0
-        self.is_gone = False
-        self._annotations: dict[str, Any] = {}
-        self._host, self._changed, self._members = host, changed, members
-        self._work_dir = host.paths.work / str(next(host.ids))
-        self._last_failure: Error | None = None
-        self._stopping = False
-        self._settled = asyncio.Event()
-        self._began = time.monotonic()
-        self._preparing = background(asyncio.sleep(0) if failure else self._prepare())
-        if failure:
-            self.status, self.error = ModelStatus.FAILED, failure
-            self._settled.set()
+        self.is_stopping = self.is_gone = False
+        self._host = host
+        self._last_error: str | None = None
+        self._failure: Error | None = None  # This is the latest since the last start or update.
+        self._attempted, self._settled, self._cleaning = asyncio.Event(), asyncio.Event(), asyncio.Lock()
 
     @property
-    def plan(self) -> Plan | None:
-        return self.pool.plan if self.pool else None
-
-    @property
-    def instances(self) -> list[Instance]:
-        return self.pool.instances if self.pool else []
+    def key(self) -> str:
+        return self.registration.key
 
     @property
     def name(self) -> str:
@@ -75,10 +60,26 @@ class Model:
         return self.registration.version or (self.plan.version if self.plan else None)
 
     @property
+    def instances(self) -> list[Instance]:
+        return self.pool.instances if self.pool else []
+
+    @property
+    def is_evictable(self) -> bool:
+        return self.policy.evictable and not (self.plan and self.plan.settings.pinned)
+
+    @property
     def signatures(self) -> dict[str, Any]:
         """The signatures of each servable, as `signature.to_builtins` writes them."""
         reports = (each.process.report for each in self.instances)
         return next((each["signatures"] for each in reports if each), {})
+
+    def last_served(self) -> float:
+        return self.pool.last_served() if self.pool else 0.0
+
+    def holds(self, resource: Resource, gpus: Sequence[int]) -> int:
+        """How much its end could free. Only memory on these `gpus` counts as GPU memory."""
+        pools = [each.pool for each in (self, *self.dependencies) if each.pool]
+        return sum(each.process.holds(resource, gpus) for pool in pools for each in pool.with_parent())
 
     def record(self) -> ModelRecord:
         plan, wanted = self.plan, self.registration
@@ -89,21 +90,37 @@ class Model:
             url=wanted.url,
             status=self.status.value,
             settings=plan.settings if plan else self._host.settings.model,
-            while_pending=self.while_pending.value,
+            while_pending=self.policy.while_pending.value,
             error=self.error.message if self.error else None,
+            last_error=self._last_error,
+            reload_error=self.reload_error,
+            draining_for_eviction=self.eviction_waiters > 0,
+            is_workflow=Trait.MEMBERS in plan.traits if plan else wanted.is_workflow,
             servables={name: sorted(versions) for name, versions in plan.servables.items()} if plan else {},
             runtime=(plan.runtime if plan else NO_RUNTIME).name,
             convention=(plan.convention if plan else NO_CODE).name,
             descriptors=plan.descriptors if plan else b"",
             slots=plan.slots if plan else 0,
             instances=[instance.record() for instance in self.instances],
-            **self._annotations,
         )
 
-    def annotate(self, **fields: Any) -> None:
-        """Set fields of its record that the model itself does not know."""
-        self._annotations |= fields
-        self._changed(self)
+    def changed(self) -> None:
+        for watcher in self.watchers:
+            watcher(self)
+
+    async def start(self) -> None:
+        """Make one attempt to start its instances. If that raises, none is left and it is still pending."""
+        assert self.plan
+        self._attempted.clear()
+        self._failure, self.pool = (
+            None,
+            InstancePool(self._host, self.plan, self._on_change, self._on_failure),
+        )
+        self.pool.reconcile()
+        await self._attempted.wait()
+        if self._failure and self.status is ModelStatus.PENDING:
+            await self.pool.close(restart.STOP_TIMEOUT_S)
+            raise self._failure
 
     async def loaded(self) -> None:
         """Wait until every instance can serve. Raises the cause if the load fails or is cancelled."""
@@ -111,8 +128,18 @@ class Model:
         if self.error:
             raise self.error
 
+    def fail(self, error: Error) -> None:
+        logs.for_model(self.name).error("failed: %s", error)
+        # Nobody can load a single model again, so once it has served it is retried for ever.
+        keep_trying = self._settled.is_set() and not self._host.settings.multi_model
+        self.status, self.error = ModelStatus.FAILED, error
+        self._settled.set()
+        if not keep_trying:
+            self.stop()
+        self.changed()
+
     def changed_by(self, changes: dict[str, Any]) -> tuple[Registration, Plan]:
-        """What `update` would make of it. Raises Error if it cannot take these settings."""
+        """The arguments for `update`. Raises Error if it cannot take these settings."""
         if not self.plan or self.status is not ModelStatus.READY:
             raise Unavailable(
                 f"Model {self.name} is {self.status}, and can be changed only once it is READY."
@@ -124,7 +151,7 @@ class Model:
 
     def update(self, registration: Registration, plan: Plan, resize: bool) -> None:
         assert self.pool
-        self.registration, self._last_failure = registration, None
+        self.registration, self.plan, self._failure = registration, plan, None
         self.pool.update(plan, resize)
 
     async def scaled(self) -> None:
@@ -134,79 +161,54 @@ class Model:
 
         def done() -> bool:
             draining = any(each.state is InstanceState.DRAINING for each in pool.instances)
-            return bool(self._stopping or self._last_failure or (pool.is_complete and not draining))
+            return bool(self.is_stopping or self._failure or (pool.is_complete and not draining))
 
         await until(done, time.monotonic() + pool.plan.settings.load_timeout + pool.plan.settings.timeout)
-        if self._last_failure:
-            raise self._last_failure
+        if self._failure:
+            raise self._failure
 
-    async def stop(self, timeout_s: float = restart.STOP_TIMEOUT_S) -> None:
-        """Return once every process is reaped and every file is gone."""
-        self._stopping = True
+    def stop(self, timeout_s: float = restart.STOP_TIMEOUT_S) -> asyncio.Task[None]:
+        """The task ends once every process is reaped and every file is gone. A later call may hurry it."""
+        self.is_stopping = True
         if not self._settled.is_set():
             self.error = Conflict(f"The load of model {self.name} was cancelled.")
             self._settled.set()
-        self._preparing.cancel()
-        await asyncio.wait([self._preparing])
+        if self.loading:
+            self.loading.cancel()
+        if self.pool:
+            self.pool.is_closed = True
+        return background(self._stop(timeout_s))
+
+    async def _stop(self, timeout_s: float) -> None:
+        if self.loading:
+            await asyncio.wait([self.loading])
         if self.pool:
             await self.pool.close(timeout_s)
-        await self._members.release(self, timeout_s)
-        await asyncio.to_thread(shutil.rmtree, self._work_dir, ignore_errors=True)
+        async with self._cleaning:
+            while self.cleanups:
+                await self.cleanups.pop()(timeout_s)
+            await asyncio.to_thread(shutil.rmtree, self.work_dir, ignore_errors=True)
         self.is_gone = True
-
-    def tick(self, now: float) -> None:
-        if self.pool:
-            self.pool.tick(now)
-
-    async def _prepare(self) -> None:
-        try:
-            plan = await self._host.loader.prepare(self.registration, self._work_dir)
-            if Trait.MEMBERS in plan.traits:
-                plan = await self._members.gather(self, plan)
-            for note in plan.notes:
-                logs.for_model(plan.name).info(note)
-            self.pool = InstancePool(self._host, plan, self._on_change, self._on_failure)
-            self.pool.reconcile()
-        except Error as error:
-            self._fail(error)
-        except OSError as error:
-            self._fail(as_load_error(error))
-        except Exception as error:
-            self._fail(Error(f"cannot load {self.registration.url}: {error!r}"))
-            raise
+        self.changed()
 
     def _on_change(self) -> None:
         assert self.pool
-        if self.status is not ModelStatus.READY and self.pool.is_complete and not self._stopping:
-            if self.status is ModelStatus.PENDING:
-                logs.for_model(self.name).info("ready in %.2f s", time.monotonic() - self._began)
-                self._host.totals.count("mms_loads_total", self.name, result="success")
-                self._host.totals.count("mms_restarts_total", self.name, 0)
+        if self.status is not ModelStatus.READY and self.pool.is_complete and not self.pool.is_closed:
             self.status, self.error, self.ready_at = ModelStatus.READY, None, time.monotonic()
+            self._attempted.set()
             self._settled.set()
-        self._changed(self)
+        self.changed()
 
     def _on_failure(self, failure: Error) -> None:
         assert self.pool
-        self._last_failure = failure
-        self._annotations["last_error"] = failure.message
-        hopeless = restart.consecutive_failures(self.pool.exits) >= restart.MAX_FAILURES
-        if self.status is ModelStatus.PENDING or (hopeless and not self.pool.current(InstanceState.READY)):
-            self._fail(failure)
+        self._failure = failure
+        if self.status is ModelStatus.PENDING:
+            self.pool.is_closed = True
+            self._attempted.set()
+            return
+        self._last_error = failure.message
+        is_broken = restart.consecutive_failures(self.pool.exits) >= restart.MAX_FAILURES
+        if is_broken and not self.pool.current(InstanceState.READY):
+            self.fail(failure)
         else:
             logs.for_model(self.name).warning(failure.message.partition(". Its last output")[0])
-
-    def _fail(self, error: Error) -> None:
-        logs.for_model(self.name).error("failed: %s", error)
-        if self.status is ModelStatus.PENDING:  # a name that never led to a model must not become a label
-            self._host.totals.count("mms_loads_total", self.name if self.pool else UNKNOWN, result="failure")
-        # Nobody can load a single model again, so once it has served it is retried for ever.
-        keep_trying = self._settled.is_set() and not self._host.settings.multi_model
-        self.status, self.error = ModelStatus.FAILED, error
-        self._settled.set()
-        if not keep_trying:
-            self._stopping = True
-            if self.pool:
-                self.pool.freeze()
-            background(self.stop())
-        self._changed(self)

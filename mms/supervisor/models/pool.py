@@ -32,7 +32,7 @@ class InstancePool:
         self._complete_since: float | None = None
         self._preloads = plan.preloads
         self._parent: Instance | None = None
-        self.is_closed = False
+        self.is_closed = False  # A closed pool starts no more instances.
 
     @property
     def is_complete(self) -> bool:
@@ -96,18 +96,14 @@ class InstancePool:
             self._complete_since = (self._complete_since or time.monotonic()) if self.is_complete else None
         self._changed()
 
-    def freeze(self) -> None:
-        """Start no more instances."""
-        self.is_closed = True
-
     async def close(self, timeout_s: float) -> None:
-        self.freeze()
-        for instance in (instances := self._with_parent()):
+        self.is_closed = True
+        for instance in (instances := self.with_parent()):
             instance.drain(timeout_s)
         for instance in instances:
             await instance.stopped.wait()
 
-    def _with_parent(self) -> list[Instance]:
+    def with_parent(self) -> list[Instance]:
         return [*self.instances, self._parent] if self._parent else list(self.instances)
 
     def _bounds_of(self, plan: Plan) -> scaling.Bounds:

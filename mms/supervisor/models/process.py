@@ -4,7 +4,7 @@ import asyncio
 import functools
 import shutil
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mms.catalog import Trait
 from mms.core import logs
@@ -17,7 +17,7 @@ from mms.supervisor.host import Host
 from mms.supervisor.processes.launcher import Launched
 from mms.supervisor.processes.output import Output
 from mms.supervisor.resources.memory import MemoryReservation, first_to_be_killed
-from mms.system import processes, usage
+from mms.system import nvml, processes, usage
 
 _BASE_BYTES = 16 * MIB
 _PORT_ATTEMPTS = 5
@@ -36,7 +36,7 @@ class InstanceProcess:
         self.launched: Launched | None = None
         self.requests: RunningRequests | None = None
         self.report: Header = {}  # The process sends this once it has loaded the model.
-        self.min_bytes = _BASE_BYTES + (0 if parent else plan.weight_bytes)
+        self._min_bytes = _BASE_BYTES + (0 if parent else plan.weight_bytes)
         self._host, self._plan, self._parent, self._is_parent = host, plan, parent, is_parent
         self._output: Output | None = None
         self._killed_for: str | None = None
@@ -63,7 +63,7 @@ class InstanceProcess:
                 for attempts_left in reversed(range(_PORT_ATTEMPTS)):
                     try:
                         with (
-                            host.memory.reserve(self.min_bytes, self.kill) as memory,
+                            host.memory.reserve(self._min_bytes, self.kill) as memory,
                             host.gpus.place(wanted, sibling_gpus(), plan.weight_bytes) as device,
                         ):
                             return await self._launch(self._output, memory, device)
@@ -88,6 +88,22 @@ class InstanceProcess:
         if self.launched and self.exit_code is None:
             self._killed_for = reason
             self.launched.child.signal(signal.SIGKILL)
+
+    def holds(self, resource: Resource, gpus: Sequence[int]) -> int:
+        """A process that is still loading holds at least the memory that is reserved for it."""
+        pid = self.pid
+        match resource:
+            case Resource.MEMORY if self.requests:
+                used = usage.memory_bytes(pid, "pss") if pid else 0
+                return max(used, 1 if self.report else self._min_bytes)
+            case Resource.GPU_MEMORY if self.gpu is not None and self.gpu in gpus:
+                listed = nvml.memory_of(usage.family(pid)) if pid and self.report else None
+                return listed or nvml.total_bytes(self.gpu) or 1  # An unknown share may be the whole GPU.
+            case Resource.PORTS:
+                return 2 if self.rest_port else 0
+            case Resource.PROCESSES:
+                return 1 if self.row >= 0 else 0
+        return 0
 
     def over_memory_limit(self) -> str | None:
         limit = self._plan.settings.memory_limit_mb
@@ -129,7 +145,11 @@ class InstanceProcess:
                 raise Exhausted(cause, Resource.MEMORY)
             raise Error(f"the model's process {self.describe_exit()} while loading{self.output_tail()}")
         if "error" in report:
-            raise from_wire(report)
+            error = from_wire(report)
+            if isinstance(error, Exhausted) and error.resource is Resource.MEMORY and not error.needed:
+                # It asked for more than all that is free, so evicting less than as much again is futile.
+                error.needed = max(host.memory.spare(), 1)
+            raise error
         self.report = report
         self.gpu = self.gpu if report.get("uses_gpu") else None
         if excess := self.over_memory_limit():

@@ -1,47 +1,71 @@
-"""Which model gives way, as pure functions of a snapshot and the clock."""
+"""Which models are evicted when something is short."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-# A model that was just loaded is kept until those who waited for it have been served.
-_SHORTEST_STAY_S = 0.05
-_UNCLAIMED_STAY_S = 1.0
-_TURNOVER_S = 1.0
+from mms.core.errors import Exhausted, Resource
+
+# A new model is kept until those who waited for it have been served.
+_MIN_STAY_S = 0.05
+_MIN_UNUSED_STAY_S = 1.0
+_RECENT_S = 1.0
 
 
 @dataclass(frozen=True)
 class Resident:
-    """A model that came from the store, and is not pinned."""
+    """A model that may be evicted now or later, or that is already stopping."""
 
     key: str
     loaded_at: float
-    last_served: float  # zero if never
-    in_flight: int
+    last_served: float  # This is zero if it has served nothing.
+    is_busy: bool  # It is loading, working on a request or stopping.
+    holds: Callable[[Resource], int]  # Memory is slow to measure, so only the amounts that matter are read.
 
     @property
     def last_used(self) -> float:
         return max(self.loaded_at, self.last_served)
 
 
-def victim(residents: Sequence[Resident], now: float) -> str | None:
-    """The least recently used of those that nobody is using."""
-    claimed = (each for each in residents if each.last_served or now - each.loaded_at >= _UNCLAIMED_STAY_S)
-    oldest = min(
-        (each for each in claimed if not each.in_flight), key=lambda each: each.last_used, default=None
-    )
-    return oldest.key if oldest and now - oldest.loaded_at >= _SHORTEST_STAY_S else None
+def can_help(shortage: Exhausted, residents: Sequence[Resident]) -> bool:
+    """Whether they hold what is missing between them. For a shortage of unknown size, any holder may."""
+    by_last_use = sorted(residents, key=lambda each: each.last_used)
+    totals = itertools.accumulate(each.holds(shortage.resource) for each in by_last_use)
+    return any(total >= (shortage.needed or 1) for total in totals)
 
 
-def must_yield(residents: Sequence[Resident], now: float, chosen: str | None = None) -> str | None:
-    """When none is ever free: the one that has had the longest turn, of those whose requests keep ending.
+def choose_victims(shortage: Exhausted, residents: Sequence[Resident], now: float) -> list[str]:
+    """The least recently used idle holders of the resource, until they cover what is missing.
+
+    There are none if evicting cannot help. There are too few if the others are busy or new.
+    """
+    victims: list[str] = []
+    missing = (shortage.needed or 1) if can_help(shortage, residents) else 0
+    for each in sorted(residents, key=lambda each: each.last_used):
+        age_s = now - each.loaded_at
+        if each.is_busy or (not each.last_served and age_s < _MIN_UNUSED_STAY_S):
+            continue
+        if missing <= 0 or age_s < _MIN_STAY_S:
+            break
+        if held := each.holds(shortage.resource):
+            victims.append(each.key)
+            missing -= held
+    return victims
+
+
+def choose_to_drain(
+    shortage: Exhausted, residents: Sequence[Resident], now: float, chosen: str | None = None
+) -> str | None:
+    """Choose a busy holder to drain: the earliest loaded that finished a request in the last second.
 
     One that is already `chosen` stays so, however long its last requests take.
     """
     if any(each.key == chosen for each in residents):
         return chosen
-    moving = [each for each in residents if now - each.last_served < _TURNOVER_S <= now - each.loaded_at]
-    return min(moving, key=lambda each: each.loaded_at).key if moving else None
+    active = (each for each in residents if now - each.last_served < _RECENT_S <= now - each.loaded_at)
+    by_age = sorted(active, key=lambda each: each.loaded_at)
+    return next((each.key for each in by_age if each.holds(shortage.resource)), None)
 
 
 def idle(residents: Sequence[Resident], idle_s: float, now: float) -> list[str]:
-    return [each.key for each in residents if not each.in_flight and now - each.last_used >= idle_s]
+    return [each.key for each in residents if not each.is_busy and now - each.last_used >= idle_s]

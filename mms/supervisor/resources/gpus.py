@@ -26,6 +26,9 @@ class Gpus:
         """The fewest instances that cover the GPUs asked for."""
         return len(placement.asked_for(device, self._gpus)) or 1
 
+    def allowed(self, device: str) -> list[int]:
+        return placement.asked_for(device, self._gpus) or self._gpus
+
     @contextlib.contextmanager
     def place(self, device: str, siblings: Sequence[int | None], needs: int) -> Iterator[Device]:
         """Hold this while the instance loads. `needs` is the size of its weights.
@@ -37,8 +40,7 @@ class Gpus:
         try:
             gpu = placement.choose(device, free, siblings, needs)
         except Exhausted as shortage:
-            allowed = placement.asked_for(device, self._gpus) or self._gpus
-            if all((nvml.total_bytes(each) or needs) < needs for each in allowed):
+            if all((nvml.total_bytes(each) or needs) < needs for each in self.allowed(device)):
                 raise as_cannot_fit(shortage) from None
             raise
         if gpu is None:

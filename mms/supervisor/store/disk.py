@@ -16,7 +16,7 @@ from mms.core.units import MIB
 from mms.loading import archives, layout
 from mms.loading.threads import in_thread
 from mms.supervisor.host import Host
-from mms.supervisor.models.admission import Room
+from mms.supervisor.models.evictor import Evictor
 from mms.supervisor.models.model import Model
 from mms.supervisor.tasks import background
 
@@ -44,12 +44,12 @@ class Copy:
 
     @property
     def last_used(self) -> float:
-        return max([self.touched, *(each.pool.last_served() for each in self.models if each.pool)])
+        return max([self.touched, *(each.last_served() for each in self.models)])
 
 
 class Disk:
-    def __init__(self, host: Host, room: Room) -> None:
-        self._host, self._room = host, room
+    def __init__(self, host: Host, evictor: Evictor) -> None:
+        self._host, self._evictor = host, evictor
         self._copies: list[Copy] = []
         self._queue = asyncio.Lock()
         limit = host.settings.max_disk_mb
@@ -62,8 +62,8 @@ class Disk:
     def names(self) -> set[str]:
         return {each.name for each in self._copies}
 
-    async def fetch(self, name: str, snapshot: sources.Snapshot, spare: Model | None) -> Copy:
-        """The caller holds the copy, and ends that by clearing `is_held`. `spare` is not evicted for it."""
+    async def fetch(self, name: str, snapshot: sources.Snapshot, keep: Model | None) -> Copy:
+        """The caller holds the copy, and ends that by clearing `is_held`. `keep` is not evicted for it."""
         others = self.of(name)
         for copy in others:
             if copy.snapshot.fingerprint == snapshot.fingerprint:
@@ -72,13 +72,13 @@ class Disk:
         copy = Copy(name, snapshot, self._host.paths.work / f"copy-{next(self._host.ids)}")
         self._copies.append(copy)
         try:
-            await self._reserve(copy, snapshot.size, spare)
+            await self._reserve(copy, snapshot.size, keep)
             previous = next((each for each in others if each.is_in_use and each.is_mirror), None)
             path = await in_thread(lambda cancelled: self._download(copy, previous, cancelled))
             if snapshot.is_file:
-                await self._unpack(copy, path, spare)
+                await self._unpack(copy, path, keep)
             elif archive := await in_thread(lambda _: layout.lone_archive(path)):
-                await self._unpack(copy, path.rename(copy.home / "packed") / archive.name, spare)
+                await self._unpack(copy, path.rename(copy.home / "packed") / archive.name, keep)
             else:
                 copy.is_mirror = True
         except BaseException:
@@ -100,7 +100,7 @@ class Disk:
             previous=(previous.snapshot, previous.folder) if previous else None,
         )
 
-    async def _unpack(self, copy: Copy, file: Path, spare: Model | None) -> None:
+    async def _unpack(self, copy: Copy, file: Path, keep: Model | None) -> None:
         if file.suffix in MODEL_SUFFIXES:
             file.parent.rename(copy.folder)
             return
@@ -111,7 +111,7 @@ class Disk:
             raise TooLarge(
                 f"the archive unpacks to more than {most / MIB:g} MiB, the limit set by --max-archive-mb"
             )
-        await self._reserve(copy, size, spare)
+        await self._reserve(copy, size, keep)
         await in_thread(
             lambda cancelled: archives.unpack(
                 file, copy.folder, max_bytes=most, max_entries=entries, cancelled=cancelled
@@ -120,7 +120,7 @@ class Disk:
         await in_thread(lambda _: shutil.rmtree(file.parent))
         copy.size = size
 
-    async def _reserve(self, copy: Copy, size: int, spare: Model | None) -> None:
+    async def _reserve(self, copy: Copy, size: int, keep: Model | None) -> None:
         """Evict first, so that the limit is never passed."""
         what = f"model {copy.name} needs {(copy.size + size) / MIB:.1f} MiB of disk"
         limit = f"the limit of {self._limit / MIB:.1f} MiB (--max-disk-mb)"
@@ -128,19 +128,20 @@ class Disk:
             raise CannotFit(f"{what}, which is more than {limit}", Resource.DISK)
         copy.is_queued = True
         async with self._queue:
-            while sum(each.size for each in self._copies) + size > self._limit:
+            while (missing := sum(each.size for each in self._copies) + size - self._limit) > 0:
                 if unused := [each for each in self._copies if not each.is_in_use]:
                     # Its own older copy goes last: that is what serves if this one does not.
                     await self._remove(
                         [min(unused, key=lambda each: (each.name == copy.name, each.last_used))]
                     )
                 else:
-                    await self._room.evict(
-                        Exhausted(f"{what}, and models in use fill {limit}", Resource.DISK),
-                        self._is_changing,
-                        spare,
-                    )
+                    shortage = Exhausted(f"{what}, and models in use fill {limit}", Resource.DISK, missing)
+                    if not await self._evictor.make_room(shortage, self._held_by, keep, self._is_changing):
+                        raise shortage
             copy.size, copy.is_queued = copy.size + size, False
+
+    def _held_by(self, model: Model, _: Resource) -> int:
+        return sum(each.size for each in self._copies if model in each.models)
 
     def _is_changing(self) -> bool:
         return any(each.is_held and not each.is_queued for each in self._copies)

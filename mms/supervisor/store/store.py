@@ -2,55 +2,55 @@
 
 import asyncio
 import contextlib
-import functools
 import time
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from mms import sources
 from mms.core import logs
 from mms.core.errors import CannotFit, Conflict, Error, Exhausted, NoSuchModel, Unavailable
-from mms.core.registration import StoreRegistration
+from mms.core.registration import Registration
 from mms.ipc.frames import Header
 from mms.ipc.state import ModelStatus
 from mms.loading.threads import in_thread
 from mms.supervisor.host import Host
+from mms.supervisor.models.admission import Admission
+from mms.supervisor.models.evictor import Evictor
+from mms.supervisor.models.failures import RETRY_AFTER_S, RecentFailures
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.registry import Registry
+from mms.supervisor.policy.loading import FROM_STORE
 from mms.supervisor.resources.shortages import as_load_error
 from mms.supervisor.store import views
 from mms.supervisor.store.catalogue import Catalogue
 from mms.supervisor.store.disk import Copy, Disk
 from mms.supervisor.tasks import background
 
-_RETRY_S = 60.0  # for what is broken or does not fit, unless the entry changes first
-_SETTLE_S = 0.5  # an entry that changes within this is still being written
+_SETTLE_S = 0.5  # An entry that changes within this time is still being written.
 
 
 @dataclass(frozen=True)
 class _Attempt:
     fingerprint: str
-    shortage: str | None = None  # the message, if it did not fit
+    was_short: bool = False
     when: float = field(default_factory=time.monotonic)
 
     @property
     def is_old(self) -> bool:
-        return time.monotonic() - self.when > _RETRY_S
+        return time.monotonic() - self.when > RETRY_AFTER_S
 
 
 class Store:
-    def __init__(self, host: Host, registry: Registry) -> None:
+    def __init__(self, host: Host, registry: Registry, admission: Admission, evictor: Evictor) -> None:
         assert host.settings.store
-        self._host, self._registry, self._room = host, registry, registry.room
+        self._host, self._registry, self._admission, self._evictor = host, registry, admission, evictor
         self._catalogue = Catalogue(host.settings.store)
-        self._disk = Disk(host, registry.room)
+        self._disk = Disk(host, evictor)
         self._poll_s = host.settings.store_poll or (10.0 if sources.is_remote(host.settings.store) else 2.0)
-        self._work: dict[str, asyncio.Task[Error | None]] = {}  # one load or reload at a time for each name
-        self._tried: dict[str, _Attempt] = {}  # the latest for each listed name
-        # Each new attempt at these would empty the cache for nothing. By name and fingerprint.
-        self._hopeless: dict[tuple[str, str], _Attempt] = {}
+        self._work: dict[str, asyncio.Task[Error | None]] = {}  # A name has one load or reload at a time.
+        self._tried: dict[str, _Attempt] = {}  # This has the latest attempt for each listed name.
+        self._too_large = RecentFailures()  # These are not even fetched again until they change.
 
     async def ensure(self, name: str) -> None:
         """Return once the name is listed. However many call, there is one download and one load."""
@@ -62,14 +62,14 @@ class Store:
             if error := task.result():
                 raise error
 
-    async def unload(self, name: str, version: str | None = None) -> None:
-        """As the registry's, which does not know of a first load until it serves."""
-        if version or self._registry.has(name) or not (task := self._work.get(name)):
-            await self._registry.unload(name, version)
-            return
+    async def cancel_first_load(self, name: str) -> bool:
+        """Return whether there was one. Such a model is not listed until it serves."""
+        if self._registry.has(name) or not (task := self._work.get(name)):
+            return False
         if not task.cancelling():
             task.cancel()
         await asyncio.wait([task])
+        return True
 
     async def entries(self) -> Header:
         cached, rows = self._disk.names(), []
@@ -97,15 +97,13 @@ class Store:
     async def _unload_idle(self) -> None:
         while idle_s := self._host.settings.unload_idle:
             await asyncio.sleep(min(idle_s / 4, 1))
-            await self._room.unload_idle(idle_s)
+            await self._evictor.unload_idle(idle_s)
 
     def _begin(self, name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[Error | None]:
         async def outcome() -> Error | None:
             try:
                 await work
-            except Error as error:
-                return error
-            except OSError as error:
+            except (Error, OSError) as error:
                 return as_load_error(error)
             return None
 
@@ -130,79 +128,59 @@ class Store:
             raise NoSuchModel(f"Model {name} is not loaded yet, and is not in the store.")
         if good and good.snapshot.fingerprint == snapshot.fingerprint:
             good = None
-        if (refusal := self._refusal(name, snapshot)) and (not good or self._refusal(name, good.snapshot)):
-            raise refusal  # before a seat is cleared for it
-        async with self._room.seat():
-            shortage = None
-            try:
-                await self._deploy_first(name, snapshot)
-            except Error as error:
-                shortage = _shortage_in(error)
-                if error.status == Unavailable.status:
-                    raise
-                if good and good in self._disk.of(name):
-                    (await self._deploy_first(name, good.snapshot)).annotate(reload_error=error.message)
-                elif shortage:
-                    raise
-                elif isinstance(error, Conflict):  # an upload is under way, and the caller tries again
-                    await asyncio.sleep(_SETTLE_S)
-                else:
-                    self._registry.list_failure(StoreRegistration(name, snapshot.url), error)
-            self._tried[name] = _Attempt(snapshot.fingerprint, shortage)
-
-    def _refusal(self, name: str, snapshot: sources.Snapshot) -> Error | None:
-        attempt = self._hopeless.get((name, snapshot.fingerprint))
-        return (
-            Error(attempt.shortage, Exhausted.status)
-            if attempt and attempt.shortage and not attempt.is_old
-            else None
-        )
+        was_short = False
+        try:
+            await self._deploy_first(name, snapshot)
+        except Unavailable:
+            raise
+        except Error as error:
+            was_short = isinstance(error, Exhausted)
+            if good and good in self._disk.of(name):
+                _set_reload_error(await self._deploy_first(name, good.snapshot), error.message)
+            elif was_short:
+                raise
+            elif isinstance(error, Conflict):  # An upload is under way, and the caller tries again.
+                await asyncio.sleep(_SETTLE_S)
+            elif not self._registry.has(name):
+                self._admission.refuse(Registration(name, snapshot.url), FROM_STORE, error)
+        self._tried[name] = _Attempt(snapshot.fingerprint, was_short)
 
     async def _deploy_first(self, name: str, snapshot: sources.Snapshot) -> Model:
-        """With no old model to replace."""
-        if refusal := self._refusal(name, snapshot):
-            raise refusal
+        self._too_large.check(key := (name, snapshot.fingerprint))
         try:
             return await self._deploy(name, snapshot, None)
         except CannotFit as error:
-            self._hopeless = {key: each for key, each in self._hopeless.items() if not each.is_old}
-            self._hopeless[name, snapshot.fingerprint] = _Attempt(snapshot.fingerprint, error.message)
+            self._too_large.remember(key, error)
             raise
 
     async def _deploy(self, name: str, snapshot: sources.Snapshot, old: Model | None) -> Model:
         """Load the entry beside the old model, if there is one, and then hand over."""
-        if not sources.is_remote(snapshot.url):  # its links must not lead out of the roots
+        if not sources.is_remote(snapshot.url):  # Its links must not lead out of the roots.
             await in_thread(lambda _: self._host.loader.local_path(snapshot.url, base="/"))
-        copy = await self._disk.fetch(name, snapshot, spare=old)
+        copy = await self._disk.fetch(name, snapshot, keep=old)
         try:
             errors: list[Error] = []
             for view in views.views(copy.folder, fall_back=not old):
+                settings = old.registration.settings if old else {}  # What PUT has changed stays.
+                wanted = Registration(name, snapshot.url, settings, store_copy=str(view))
                 try:
-                    model = await self._room.fit(functools.partial(self._start, copy, view, old), spare=old)
+                    model = await self._admission.load(wanted, FROM_STORE, replaces=old)
+                except (Exhausted, Unavailable, Conflict):
+                    raise
                 except Error as error:
-                    if error.status in (Exhausted.status, Unavailable.status, Conflict.status):
-                        raise
                     errors.append(error.reworded(error.message.replace(str(view), snapshot.url)))
                 else:
                     copy.has_served = True
-                    model.annotate(
-                        reload_error=errors[0].message if errors else _unserved_version(copy, model)
-                    )
+                    copy.models = [each for each in copy.models if not each.is_gone] + [model]
+                    _set_reload_error(model, errors[0].message if errors else _unserved_version(copy, model))
                     background(self._disk.prune(name, keep=copy))
                     return model
             raise errors[0]
         finally:
             copy.is_held = False
 
-    async def _start(self, copy: Copy, view: Path, old: Model | None) -> Model:
-        settings = old.registration.settings if old else {}  # what PUT has changed
-        registration = StoreRegistration(copy.name, copy.snapshot.url, settings, folder=str(view))
-        model = await self._registry.replace(old, registration)
-        copy.models = [each for each in copy.models if not each.is_gone] + [model]
-        return model
-
     async def _check_loaded(self) -> None:
-        loaded = [name for name, each in self._registry.models.items() if each.registration.is_from_store]
+        loaded = [name for name, each in self._registry.models.items() if each.policy.evictable]
         self._tried = {
             name: each for name, each in self._tried.items() if name in loaded or name in self._work
         }
@@ -215,14 +193,14 @@ class Store:
         except Error:
             return  # unreachable, so it stays as it is
         model = self._registry.models.get(name)
-        if not model or not model.registration.is_from_store or name in self._work:
+        if not model or not model.policy.evictable or name in self._work:
             return
         tried = self._tried.get(name, _Attempt(""))
         changed = not snapshot or snapshot.fingerprint != tried.fingerprint
         if model.status is ModelStatus.FAILED:
             if changed or tried.is_old:
                 await self._registry.remove(model)  # its next request tries again
-        elif changed or (tried.shortage and tried.is_old):
+        elif changed or (tried.was_short and tried.is_old):
             self._begin(name, self._reload(model, snapshot))
 
     async def _reload(self, model: Model, snapshot: sources.Snapshot | None) -> None:
@@ -238,22 +216,23 @@ class Store:
                 log.info("removed from the store")
                 self._registry.retire(model)
                 return
-            shortage = None
+            was_short = False
             try:
                 await self._deploy(name, snapshot, model)
                 log.info("reloaded from the store")
+            except (Unavailable, Conflict):
+                raise
             except (Error, OSError) as cause:
-                error = cause if isinstance(cause, Error) else as_load_error(cause)
-                if isinstance(error, Unavailable | Conflict):
-                    raise
+                error = as_load_error(cause)
                 log.warning("the new upload is not served, and the old one stays: %s", error)
-                model.annotate(reload_error=error.message)
-                shortage = _shortage_in(error)
-            self._tried[name] = _Attempt(snapshot.fingerprint, shortage)
+                _set_reload_error(model, error.message)
+                was_short = isinstance(error, Exhausted)
+            self._tried[name] = _Attempt(snapshot.fingerprint, was_short)
 
 
-def _shortage_in(error: Error) -> str | None:
-    return error.message if error.status == Exhausted.status else None
+def _set_reload_error(model: Model, message: str | None) -> None:
+    model.reload_error = message
+    model.changed()
 
 
 def _unserved_version(copy: Copy, model: Model) -> str | None:

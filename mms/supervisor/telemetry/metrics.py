@@ -43,13 +43,13 @@ class Metrics:
 
     async def report(self) -> Header:
         """Files are read, and the text is made, off the loop."""
-        names = {each.id: model.name for model in self._registry.everyone() for each in model.instances}
+        names = {each.id: model.name for model in self._registry.all_models() for each in model.instances}
         ledgers = await asyncio.to_thread(self._read, names)
         # One pass on the loop: an instance that died meanwhile is now in the totals, and counts only there.
         table = dict(self._host.totals.table)
         rows: list[_Row] = []
         pids: list[tuple[str, int, bool]] = []
-        for model in self._registry.everyone():
+        for model in self._registry.all_models():
             name, instances = model.name, model.instances
             in_flight = sum(each.in_flight() for each in instances)
             queued = in_flight and max(0, in_flight - sum(len(each.running()) for each in instances))
@@ -60,7 +60,7 @@ class Metrics:
                 rows += ledgers.pop(each.id, [])
                 if pid := each.process.pid:
                     pids.append((name, pid, each.process.gpu is not None))
-        loaded = {each.name for each in self._registry.everyone()}
+        loaded = {each.name for each in self._registry.all_models()}
         return {"text": await asyncio.to_thread(self._finish, table, rows, pids, loaded)}
 
     def _read(self, names: dict[int, str]) -> dict[int, list[_Row]]:
