@@ -83,7 +83,8 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
     }
     host.children.start()
     host.disk_reserve.fill()
-    routines = [background(_tick(registry)), *([background(store.follow())] if store else [])]
+    ticking = background(_tick(registry))
+    following = background(store.follow()) if store else None
     listener = await asyncio.start_unix_server(control.serve, paths.control, backlog=4096)
     try:
         if paths.unfinished_jobs.exists():
@@ -91,10 +92,12 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
         yield Supervisor(host, registry, admission)
     finally:
         await jobs.close()
-        for routine in routines:
-            routine.cancel()
+        if following:
+            following.cancel()
         registry.is_closed = True
-        await asyncio.gather(host.launcher.close(), *(each.stop(0) for each in registry.all_models()))
+        timeout_s = host.stop_by - time.monotonic() if host.stop_by else 0
+        await asyncio.gather(host.launcher.close(), *(each.stop(timeout_s) for each in registry.all_models()))
+        ticking.cancel()  # Until now, it kept a hung instance from holding up the stop.
         listener.close()
         host.children.close()
 

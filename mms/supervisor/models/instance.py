@@ -126,9 +126,11 @@ class Instance:
     async def _finish(self, deadline: float) -> None:
         assert self.process.launched
         child = self.process.launched.child
-        await until(lambda: child.code is not None or not self.in_flight(), deadline)
+        await until(lambda: child.code is not None or not self.is_busy(), deadline)
         self.process.launched.writer.close()  # It then finishes the calls on its own ports, and exits.
-        await child.wait(_EXIT_S)
+        if not await child.wait(_EXIT_S):
+            # It looks idle for a moment between a reply and the work that follows the reply.
+            await until(lambda: child.code is not None or not self.running(), deadline)
         self.process.kill("it was still busy when it had to stop")
 
     def _report_exit(self) -> None:
