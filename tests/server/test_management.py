@@ -137,8 +137,8 @@ def test_the_pool_follows_its_queue_down_to_zero(server, python_model):
     assert {*replies, server.invoke("m").text} == {"ok"}
 
 
-def test_requests_go_to_the_least_busy_instance(server, obedient, gate):
-    server.load("m", obedient, min_worker=2, threads=1)
+def test_requests_go_to_the_least_busy_instance(server, evaluating, gate):
+    server.load("m", evaluating, min_worker=2, threads=1)
     gate.hold(server)
     assert len({server.invoke("m", data="os.getpid()", timeout=20).text for _ in range(10)}) == 1
 

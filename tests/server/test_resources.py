@@ -10,8 +10,8 @@ import pytest
 
 from mms.system.cgroups import _folders
 from tests.support.faults import traffic, wait_for_more
-from tests.support.packing import with_script, write_files
-from tests.support.server import error_of
+from tests.support.packing import write_files
+from tests.support.server import HANDLERS_ONLY, error_of
 from tests.support.system import wait_for
 
 GREEDY = "kept = [bytearray(b'x') * 2**22 for _ in range(512)]"  # 2 GiB
@@ -24,6 +24,12 @@ def test_weights_that_cannot_fit_get_507_unread(server, models, tmp_path):
     assert error_of(server.try_load("m", folder), 507).startswith(
         "Memory exhausted: the model needs at least"
     )
+
+
+def test_a_handler_beside_weights_that_cannot_fit_gets_507(server, evaluating):
+    with (evaluating / "model.pt").open("wb") as sparse:
+        sparse.truncate(2**40)
+    assert "the model needs at least 1048592 MiB" in error_of(server.try_load("m", evaluating), 507)
 
 
 @pytest.fixture
@@ -46,21 +52,20 @@ def small_cgroup():
 
 
 def test_a_load_that_outgrows_the_container_gets_507_and_spares_its_neighbour(
-    small_cgroup, start_server, models, tmp_path
+    small_cgroup, start_server, evaluating, tmp_path
 ):
-    server = start_server(
-        "--multi-model", prefix=["sh", "-c", f'echo $$ > {small_cgroup}/cgroup.procs; exec "$@"', "-"]
-    )
-    server.load("neighbour", models / "half")
+    prefix = ["sh", "-c", f'echo $$ > {small_cgroup}/cgroup.procs; exec "$@"', "-"]
+    server = start_server("--multi-model", *HANDLERS_ONLY, prefix=prefix)
+    server.load("neighbour", evaluating)
     pid = server.workers("neighbour")[0]["pid"]
-    assert error_of(server.try_load("m", with_script(models / "half", tmp_path / "m", GREEDY)), 507)
+    assert error_of(server.try_load("m", write_files(tmp_path / "m", {"handler.py": GREEDY})), 507)
     assert server.workers("neighbour")[0]["pid"] == pid
-    assert error_of(server.try_load("b", with_script(models / "half", tmp_path / "b", "1 / 0")), 500)
+    assert error_of(server.try_load("b", write_files(tmp_path / "b", {"handler.py": "1 / 0"})), 500)
 
 
-def test_a_leaking_instance_is_recycled_without_loss(server, obedient):
-    assert "memory_limit_mb" in error_of(server.try_load("m", obedient, memory_limit_mb=1), 500)
-    server.load("m", obedient, memory_limit_mb=300)
+def test_a_leaking_instance_is_recycled_without_loss(server, evaluating):
+    assert "memory_limit_mb" in error_of(server.try_load("m", evaluating, memory_limit_mb=1), 500)
+    server.load("m", evaluating, memory_limit_mb=300)
     with traffic(lambda: int(server.invoke("m", data="os.getpid()").text)) as pids:
         server.invoke("m", data="kept.append(bytearray(b'x') * 300 * 2**20)")
         wait_for(lambda: not psutil.pid_exists(pids[0]))
@@ -85,36 +90,67 @@ def pack(folder, archive):
     return archive
 
 
-def test_limits_and_a_full_disk_fail_one_call_each(small_disk, start_server, models, tmp_path):
-    flags = ["--max-body-mb", 1, "--max-archive-entries", 20, "--max-models", 3]
-    server = start_server("--multi-model", "--state-dir", small_disk, *flags)
-    server.load("a", models / "half")
-    server.load("b", models / "half")
-
-    big = b" " * (2**20 + 1)
-    for options in (
-        {"data": big},
-        {"data": iter([big])},
-        {"data": gzip.compress(big), "headers": {"Content-Encoding": "gzip"}},
-    ):
-        assert "--max-body-mb" in error_of(server.invoke("a", **options), 413)
-    assert error_of(server.invoke("a", data='{"instances":' + "[" * 100_000), 400)
-
-    folder = shutil.copytree(models / "half", tmp_path / "m")
-    (folder / "padding").write_bytes(bytes(20 * 2**20))
-    assert "No space left" in error_of(server.try_load("c", pack(folder, tmp_path / "big.tar.gz")), 507)
-    (folder / "padding").unlink()
-    write_files(folder, {f"extra/{number}": "" for number in range(20)})
-    assert "--max-archive-entries" in error_of(server.try_load("c", pack(folder, tmp_path / "m.tar.gz")), 413)
+def test_an_archive_that_fills_the_disk_gets_507_and_leaves_nothing(
+    small_disk, start_server, evaluating, tmp_path
+):
+    server = start_server("--multi-model", "--state-dir", small_disk, *HANDLERS_ONLY)
+    (evaluating / "padding").write_bytes(bytes(20 * 2**20))
+    assert "No space left" in error_of(server.try_load("m", pack(evaluating, tmp_path / "m.tar.gz")), 507)
     assert list((small_disk / "mms-work").iterdir()) == []
 
+
+def test_on_a_full_disk_models_serve_and_unload(small_disk, start_server, evaluating):
+    server = start_server("--multi-model", "--state-dir", small_disk, *HANDLERS_ONLY)
+    for name in "ab":
+        server.load(name, evaluating)
     with pytest.raises(OSError, match="No space"):
         (small_disk / "filler").write_bytes(bytes(20 * 2**20))
     assert server.unload("b").status_code == 200
     assert error_of(server.invoke("b"), 404)
-    assert error_of(server.try_load("b", tmp_path / "big.tar.gz"), 507)
-    assert server.predict("a", [2]) == [3]
+    assert server.invoke("a", data="1 + 2").text == "3"
     (small_disk / "filler").unlink()
-    server.load("b", models / "half")
-    server.load("c", models / "half")
-    assert "--max-models" in error_of(server.try_load("d", models / "half"), 507)
+    server.load("b", evaluating)
+
+
+@pytest.fixture(scope="module")
+def _limited(start_lasting_server):
+    limits = ("--max-body-mb", 1, "--max-archive-entries", 20, "--max-models", 1)
+    server = start_lasting_server("--multi-model", *limits, *HANDLERS_ONLY)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def limited(_limited):
+    yield _limited
+    _limited.unload_all()
+
+
+@pytest.mark.parametrize("how", ["whole", "chunked", "gzip"])
+def test_a_body_over_the_limit_gets_413(limited, evaluating, how):
+    limited.load("m", evaluating)
+    big = b" " * (2**20 + 1)
+    data = {"whole": big, "chunked": iter([big]), "gzip": gzip.compress(big)}[how]
+    headers = {"Content-Encoding": "gzip"} if how == "gzip" else {}
+    assert "--max-body-mb" in error_of(limited.invoke("m", data=data, headers=headers), 413)
+    assert limited.invoke("m", data="1").text == "1"
+
+
+def test_json_that_nests_too_deeply_gets_400(server, models):
+    server.load("m", models / "half")
+    assert error_of(server.invoke("m", data='{"instances":' + "[" * 100_000), 400)
+    assert server.predict("m", [2]) == [3]
+
+
+def test_an_archive_with_too_many_entries_gets_413(limited, evaluating, tmp_path):
+    write_files(evaluating, {f"extra/{number}": "" for number in range(20)})
+    archive = pack(evaluating, tmp_path / "m.tar.gz")
+    assert "--max-archive-entries" in error_of(limited.try_load("m", archive), 413)
+
+
+@pytest.mark.parametrize("synchronous", [True, False])
+def test_a_model_over_the_limit_gets_507(limited, evaluating, synchronous):
+    limited.load("a", evaluating)
+    assert "--max-models" in error_of(limited.try_load("b", evaluating, synchronous=synchronous), 507)
+    limited.unload("a")
+    limited.load("b", evaluating)

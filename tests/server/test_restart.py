@@ -4,11 +4,11 @@ import signal
 
 import pytest
 
-from tests.support.server import error_of
+from tests.support.server import HANDLERS_ONLY, error_of
 
 
 def test_models_and_their_settings_come_back_within_the_limit(start_server, evaluating, tmp_path):
-    flags = ("--multi-model", "--state-dir", tmp_path / "state", "--http-workers", 1)
+    flags = ("--multi-model", "--state-dir", tmp_path / "state", *HANDLERS_ONLY)
     server = start_server(*flags)
     shutil.copytree(evaluating, server.folder / "relative")
     broken = shutil.copytree(evaluating, tmp_path / "broken")

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.packing import write_files
-from tests.support.server import error_of
+from tests.support.server import HANDLERS_ONLY, error_of
 from tests.support.system import ROOT, wait_for
 
 EXAMPLE = ROOT / "handlers" / "workflow_text"
@@ -132,7 +132,7 @@ def test_the_store_the_roots_and_a_restart(start_server, tmp_path, double):
     write_files(store, {"flow/workflow.json": json.dumps(calling("flow", "../twice", workflow=steps))})
     root = tmp_path / "root"
     archive = shutil.make_archive(root / "text", "gztar", EXAMPLE)
-    flags = ("--store", store, "--model-root", root, "--state-dir", tmp_path / "state", "--http-workers", 1)
+    flags = ("--store", store, "--model-root", root, "--state-dir", tmp_path / "state", *HANDLERS_ONLY)
     server = start_server(*flags)
     assert server.predict("flow", [1]) == [4]
     write_files(root, {"out.json": json.dumps(calling("w", "../double"))})
