@@ -34,24 +34,24 @@ TRANSITIONS = {
 
 class ModelStatus(enum.StrEnum):
     PENDING = "PENDING"
-    READY = "READY"  # also while a dead instance is being replaced
+    READY = "READY"  # It stays so while a dead instance is being replaced.
     FAILED = "FAILED"
 
 
 class WhilePending(enum.StrEnum):
     """What a request gets from a model that is still loading."""
 
-    HIDE = "hide"  # 404: its load has not been answered yet
-    REFUSE = "refuse"  # 503
+    HIDE = "hide"  # The request gets 404, because the load has not been answered yet.
+    REFUSE = "refuse"  # The request gets 503.
     WAIT = "wait"
 
 
 @dataclass
 class InstanceRecord:
     id: int
-    row: int  # in the traffic board
+    row: int  # This is its row of InFlightCounters.
     state: str
-    started: float = 0.0  # seconds since the epoch
+    started: float = 0.0  # This is in seconds since the epoch.
     pid: int | None = None
     rest_port: int | None = None
     grpc_port: int | None = None
@@ -60,7 +60,7 @@ class InstanceRecord:
 
 @dataclass
 class ModelRecord:
-    key: str  # the name, and the version if the load was given one
+    key: str  # This is the name, with the version if the model was registered with one.
     name: str
     url: str
     status: str
@@ -68,16 +68,16 @@ class ModelRecord:
     while_pending: str = WhilePending.HIDE.value
     version: str | None = None
     error: str | None = None
-    last_error: str | None = None  # kept after the model has recovered
-    reload_error: str | None = None  # why the store's latest upload is not what serves
-    draining_for_eviction: bool = False  # it takes no new request, so that a waiting model can have its place
+    last_error: str | None = None  # This is kept after the model has recovered.
+    reload_error: str | None = None  # This says why the store's latest upload does not serve.
+    draining_for_eviction: bool = False  # It takes no new request, so that another can have its place.
     is_workflow: bool = False
-    is_member: bool = False  # of a workflow, which alone can call it; other records may share its instances
-    # TF Serving's name and versions of each model in the load; several only in single-model mode.
+    is_member: bool = False  # Only its workflow can call it, and other records may share its instances.
+    # Each of TF Serving's names leads to its versions. Only single-model mode has several.
     servables: dict[str, list[int]] = field(default_factory=dict)
     runtime: str = NO_RUNTIME.name
     convention: str = NO_CODE.name
-    descriptors: bytes = b""  # of its own gRPC service
+    descriptors: bytes = b""  # These describe its own gRPC service.
     slots: int = 1
     instances: list[InstanceRecord] = field(default_factory=list)
 
@@ -106,7 +106,7 @@ class State:
         for model in self.models.values():
             if not model.is_member:
                 self.by_name.setdefault(model.name, []).append(model)
-        # The common case, which needs no choice of version.
+        # These are the common case, which needs no choice of version.
         self.plain = {
             name: model
             for name, (model, *others) in self.by_name.items()
@@ -121,7 +121,7 @@ class _BuiltinsOnly(pickle.Unpickler):
 
 
 class StateWriter:
-    """The supervisor's end. Once `publish` returns, no reader acts on an older state."""
+    """Only the supervisor has one. Once `publish` returns, no reader acts on an older state."""
 
     def __init__(self, paths: Paths) -> None:
         self._path = paths.instances
@@ -137,7 +137,7 @@ class StateWriter:
 
 
 class StateReader:
-    """Keeps a copy, and rereads the file only when it has changed.
+    """It keeps a copy, and rereads the file only when it has changed.
 
     A shared counter signals the change: a file's inode and time stamp can both repeat within a clock tick.
     """
@@ -157,7 +157,7 @@ class StateReader:
 
     def _reread(self) -> None:
         data = _BuiltinsOnly(io.BytesIO(self._path.read_bytes())).load()
-        before, known = self._raw, self._state.models  # together, because another thread may replace both
+        before, known = self._raw, self._state.models  # Another thread may replace both meanwhile.
         models = {
             key: known[key] if before.get(key) == raw else ModelRecord.from_builtins(raw)
             for key, raw in data["models"].items()

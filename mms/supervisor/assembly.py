@@ -111,7 +111,7 @@ async def _tick(registry: Registry) -> None:
             await asyncio.sleep(_PAUSE_S)
             continue
         try:
-            registry.publisher.catch_up()
+            registry.publisher.retry_if_stale()
             for model in registry.all_models():
                 if model.pool:
                     model.pool.tick(now)

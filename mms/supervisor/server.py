@@ -1,4 +1,4 @@
-"""The life of a server: start, run until a signal, stop."""
+"""Starts the server, runs it until a signal comes, and stops it."""
 
 import asyncio
 import contextlib
@@ -31,11 +31,11 @@ Preload = Callable[[Supervisor, str], Awaitable[str]]
 
 def run(settings: Settings, preload: Preload | None = None) -> None:
     """Serve until SIGTERM or SIGINT. Raises Error if the server cannot start."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
     with folders.claim(settings.state_dir) as paths, listen(settings) as listener:
-        if settings.grpc_port:  # gRPC cannot inherit a socket, and does not say why it cannot bind one
+        if settings.grpc_port:  # gRPC cannot inherit a socket, and does not say why it cannot bind one.
             listen(dataclasses.replace(settings, port=settings.grpc_port)).close()
         asyncio.run(_serve(settings, paths, listener, preload))
 
@@ -43,7 +43,7 @@ def run(settings: Settings, preload: Preload | None = None) -> None:
 async def _serve(settings: Settings, paths: Paths, listener: socket.socket, preload: Preload | None) -> None:
     asked_to_stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it.
             asyncio.get_running_loop().add_signal_handler(number, asked_to_stop.set)
 
     async with supervising(settings, paths) as supervisor:
@@ -74,7 +74,7 @@ async def _start(supervisor: Supervisor, restored: list[Model], url: str, preloa
     settings, template, greeting = host.settings, host.loader.default_template, ""
     if not settings.is_loopback and not settings.token:
         log.warning("anyone who can reach %s can use the management routes; set --token to guard them", url)
-    if settings.grpc_port:  # before any load, so that no instance takes its port
+    if settings.grpc_port:  # This comes before any load, so that no instance takes the port.
         await until(host.paths.grpc_listening.exists, math.inf)
     if settings.path is not None:
         await supervisor.load(Registration("model", settings.path))
@@ -83,9 +83,9 @@ async def _start(supervisor: Supervisor, restored: list[Model], url: str, preloa
     else:
         try:
             await host.launcher.warm(template)
-        except Error as error:  # models of other kinds may still work
+        except Error as error:  # Models of other kinds may still work.
             log.warning("%s", error)
-    with contextlib.suppress(TimeoutError):  # one slow model must not keep the server unhealthy
+    with contextlib.suppress(TimeoutError):  # One slow model must not keep the server unhealthy.
         async with asyncio.timeout(_RESTORE_S):
             await asyncio.gather(*(model.loaded() for model in restored), return_exceptions=True)
     supervisor.registry.publisher.mark_started()

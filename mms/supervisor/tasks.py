@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
-_running: set[asyncio.Task[Any]] = set()  # the loop itself holds tasks only weakly
+_running: set[asyncio.Task[Any]] = set()  # The loop itself holds tasks only weakly.
 
 
 def background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -27,7 +27,7 @@ def _finished(task: asyncio.Task[Any]) -> None:
 
 
 async def until(condition: Callable[[], bool], deadline: float) -> bool:
-    """Poll something that another process changes. False if the deadline came first."""
+    """Poll something that another process changes. Return False if the deadline came first."""
     while not condition():
         if time.monotonic() >= deadline:
             return False

@@ -13,11 +13,10 @@ from mms.ipc.plan import Plan
 from mms.ipc.state import ModelStatus
 from mms.supervisor.host import Host
 from mms.supervisor.models.evictor import Evictor, Measure
-from mms.supervisor.models.failures import RecentFailures
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.registry import Registry
 from mms.supervisor.policy.loading import Listing, LoadPolicy
-from mms.supervisor.resources.shortages import as_cannot_fit, as_load_error
+from mms.supervisor.resources.shortages import RecentFailures, as_cannot_fit, as_load_error
 from mms.supervisor.tasks import background
 
 

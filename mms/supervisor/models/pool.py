@@ -1,4 +1,4 @@
-"""The instances of one plan: keeps as many alive as are wanted."""
+"""Keeps as many instances of one plan alive as are wanted."""
 
 import time
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from mms.supervisor.policy import restart, scaling
 
 
 class InstancePool:
-    """Calls `changed` after every change, and `failed` when an instance ends that was not asked to."""
+    """It calls `changed` after every change, and `failed` when an instance ends without being asked to."""
 
     def __init__(
         self, host: Host, plan: Plan, changed: Callable[[], None], failed: Callable[[Error], None]
@@ -64,7 +64,7 @@ class InstancePool:
     def tick(self, now: float) -> None:
         settings = self.plan.settings
         if self._bounds.minimum == self._bounds.maximum and not settings.memory_limit_mb:
-            if now < self._next_check:  # only a hang can happen, and the timeout sets its pace
+            if now < self._next_check:  # Only a hang can happen, and the timeout sets its pace.
                 return
             self._next_check = now + min(settings.timeout / 20, 3.0)
         for instance in list(self.instances):
@@ -139,7 +139,7 @@ class InstancePool:
         return [each.process.gpu for each in self.instances if each.state is not InstanceState.DRAINING]
 
     def _surplus(self) -> Instance | None:
-        """The newest, so one that is still starting goes first."""
+        """The newest instance if there are too many, so that one that is still starting goes first."""
         alive = self.current(InstanceState.READY) + self.current(InstanceState.STARTING)
         return alive[-1] if len(alive) > self._scale.wanted else None
 
@@ -169,8 +169,8 @@ class InstancePool:
         if ending.uptime_s is not None:
             self._host.totals.count("mms_restarts_total", self.plan.name)
         self._failed(failure)
-        if isinstance(failure, Exhausted):  # no room beside the outdated ones: requests wait instead
+        if isinstance(failure, Exhausted):  # It has no room beside the outdated ones, so those go first.
             self._retire_outdated()
         if ending.uptime_s is None and (serving := len(self.current(InstanceState.READY))):
-            # An extra instance that cannot start is given up, until the queue asks again.
+            # An extra instance that cannot start is given up until the queue asks again.
             self._scale = scaling.Scale(max(serving, self._bounds.minimum), time.monotonic())

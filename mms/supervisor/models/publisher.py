@@ -16,7 +16,7 @@ class Publisher:
         self._writer = StateWriter(paths)
         self._records: dict[str, dict[str, Any]] = {}
         self._started = False
-        self._behind = False
+        self._is_stale = False
 
     def mark_started(self) -> None:
         self._started = True
@@ -31,16 +31,16 @@ class Publisher:
         del self._records[key]
         self._publish()
 
-    def catch_up(self) -> None:
-        if self._behind:
+    def retry_if_stale(self) -> None:
+        if self._is_stale:
             self._publish()
 
     def _publish(self) -> None:
         try:
             self._disk_reserve.retry_if_full(lambda: self._writer.publish(self._started, self._records))
         except OSError as error:
-            if not self._behind:
+            if not self._is_stale:
                 log.error("cannot write the state file, and will keep trying: %s", error)
-            self._behind = True
+            self._is_stale = True
         else:
-            self._behind = False
+            self._is_stale = False

@@ -1,11 +1,11 @@
-"""Which GPU an instance gets. Pure functions of a snapshot."""
+"""Which GPU an instance gets."""
 
 from collections.abc import Mapping, Sequence
 
 from mms.core.errors import BadRequest, Exhausted, Resource
 from mms.core.units import MIB
 
-CONTEXT_BYTES = 630 * MIB  # what a process holds on an H200 before it has loaded anything
+CONTEXT_BYTES = 630 * MIB  # A process holds this much on an H200 before it has loaded anything.
 
 
 def visible(uuids: Mapping[int, str], variable: str | None) -> list[int]:
@@ -48,12 +48,12 @@ def choose(device: str, free: Mapping[int, int], siblings: Sequence[int | None],
     if missing := [gpu for gpu in allowed if gpu not in free]:
         known = ", ".join(map(str, free))
         raise BadRequest(f"device is {device}, but there is no GPU {missing[0]}. The server's GPUs: {known}")
-    roomy = [gpu for gpu in allowed if free[gpu] >= needs]
-    if not roomy:
+    fitting = [gpu for gpu in allowed if free[gpu] >= needs]
+    if not fitting:
         left = ", ".join(f"GPU {gpu} has {max(free[gpu], 0) // MIB} MiB free" for gpu in allowed)
         raise Exhausted(
             f"the model needs about {needs // MIB} MiB on a GPU, and {left}",
             Resource.GPU_MEMORY,
             needs - max(free[gpu] for gpu in allowed),
         )
-    return min(roomy, key=lambda gpu: (0 if device == "auto" else siblings.count(gpu), -free[gpu]))
+    return min(fitting, key=lambda gpu: (0 if device == "auto" else siblings.count(gpu), -free[gpu]))

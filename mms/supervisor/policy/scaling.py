@@ -1,16 +1,16 @@
-"""How many instances a model should have, as a pure function of its demand and the clock."""
+"""How many instances a model should have."""
 
 import math
 from dataclasses import dataclass
 
-_QUEUED_FOR_S = 0.2  # a burst that is gone by the next look starts nothing
+_QUEUED_FOR_S = 0.2  # A burst that is gone by the next check starts nothing.
 
 
 @dataclass(frozen=True)
 class Bounds:
     minimum: int
     maximum: int
-    capacity: int  # requests that one instance takes without a queue
+    capacity: int  # One instance takes this many requests without a queue.
     idle_s: float
 
 
@@ -24,17 +24,17 @@ class Demand:
 @dataclass(frozen=True)
 class Scale:
     wanted: int
-    since: float  # when all of them were last needed
-    peak: int = 0  # the most that were needed since then
+    since: float  # All of them were last needed at this time.
+    peak: int = 0  # At most this many were needed since then.
     queued_since: float | None = None
 
 
 def rescale(scale: Scale, bounds: Bounds, demand: Demand, now: float) -> Scale:
     wanted = min(max(scale.wanted, bounds.minimum), bounds.maximum)
-    # Short requests slip between two looks, but they still keep the last instance.
+    # Short requests slip between two checks, but they still keep the last instance.
     needed = max(math.ceil(demand.in_flight / bounds.capacity), demand.last_served > scale.since)
     if demand.ready < wanted:
-        return Scale(wanted, now)  # one step at a time: an instance is still starting
+        return Scale(wanted, now)  # An instance is still starting, so the next step waits.
     if needed > wanted:
         queued_since = now if scale.queued_since is None else scale.queued_since
         if now - queued_since >= _QUEUED_FOR_S:

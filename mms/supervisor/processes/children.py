@@ -40,7 +40,7 @@ class Child:
         return self.exited.is_set()
 
     def signal_group(self, number: int) -> bool:
-        """False once no member is left."""
+        """Return False once no member is left."""
         try:
             os.killpg(self.pid, number)
         except (ProcessLookupError, PermissionError):
@@ -94,7 +94,7 @@ class Children:
         self._tell_janitor(f"-{child.pid}\n")
 
     def close(self) -> None:
-        """Kill what is left, including processes that left their group and were handed to us."""
+        """Kill what is left, including processes that left their group and were handed to this one."""
         asyncio.get_running_loop().remove_signal_handler(signal.SIGCHLD)
         while strays := psutil.Process().children():
             for stray in strays:
@@ -128,5 +128,5 @@ class Children:
 
     def _tell_janitor(self, lines: str) -> None:
         assert self._janitor.stdin
-        with contextlib.suppress(BrokenPipeError):  # its replacement is told everything
+        with contextlib.suppress(BrokenPipeError):  # Its replacement is told everything.
             self._janitor.stdin.write(lines.encode())

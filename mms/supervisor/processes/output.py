@@ -9,7 +9,7 @@ from collections.abc import Callable
 from mms.core.logs import REQUEST_MARK
 
 _MAX_LINE = 16 * 1024
-# What TensorFlow prints as an error, at any log level, on every host without an NVIDIA driver.
+# TensorFlow prints these as errors, at any log level, on every host without an NVIDIA driver.
 _NOISE = re.compile(
     r"before absl::InitializeLog\(\)|cuInit: UNKNOWN ERROR \(303\)"
     r"|^=== Source Location Trace|/cuda_status\.cc:\d+$"
@@ -17,7 +17,7 @@ _NOISE = re.compile(
 
 
 class Output:
-    """Owns a pipe. Hand `write_end` to the child, then call `release`."""
+    """It owns a pipe. Hand `write_end` to the child, then call `release`."""
 
     def __init__(self, emit: Callable[[str], None]) -> None:
         self._emit = emit
@@ -35,7 +35,7 @@ class Output:
     def close(self) -> None:
         """Take what the child left in the pipe."""
         self.release()
-        for _ in range(32):  # bounded, in case an escaped process keeps writing
+        for _ in range(32):  # An escaped process may keep writing for ever.
             if self._read_end < 0 or not self._read():
                 break
         self._finish()

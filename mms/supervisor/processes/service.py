@@ -24,7 +24,7 @@ _CANNOT_START = (3, 4)  # These exit codes end the server. gunicorn uses them fo
 
 
 class Service:
-    """Runs `python -m MODULE SUPERVISOR_PID DESCRIPTOR...`, which must call `helper_process.begin`."""
+    """It runs `python -m MODULE SUPERVISOR_PID DESCRIPTOR...`, which must call `helper_process.begin`."""
 
     def __init__(self, host: Host, title: str, module: str, descriptors: Sequence[int] = ()) -> None:
         self._host, self._title, self._module, self._descriptors = host, title, module, descriptors

@@ -15,13 +15,13 @@ from mms.supervisor.resources import disk_reserve
 
 _PREFIX = "mms-run-"
 _LOCK = "server.lock"
-_MAX_PARENT = 60  # a Unix socket's whole path has about 100 bytes
+_MAX_PARENT_BYTES = 60  # A Unix socket's whole path may have about 100 bytes.
 
 
 @contextlib.contextmanager
 def claim(state_dir: str | None) -> Iterator[Paths]:
     parent = tempfile.gettempdir()
-    if len(os.fsencode(parent)) > _MAX_PARENT:
+    if len(os.fsencode(parent)) > _MAX_PARENT_BYTES:
         parent = "/tmp"
     _remove_abandoned(Path(parent))
     with contextlib.ExitStack() as stack:
@@ -47,8 +47,8 @@ def claim(state_dir: str | None) -> Iterator[Paths]:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """Folders of servers that were killed together with their janitor."""
-    for marker in parent.glob(f"{_PREFIX}*/generation"):  # written only once the lock is held
+    """Remove the folders of servers that were killed together with their janitor."""
+    for marker in parent.glob(f"{_PREFIX}*/generation"):  # This is written only once the lock is held.
         with contextlib.suppress(OSError):
             if marker.parent.lstat().st_uid == os.getuid():
                 with FileLock(marker.parent / _LOCK, timeout=0):

@@ -1,4 +1,4 @@
-"""The server's GPUs, and the memory that is promised to loads under way."""
+"""The server's GPUs, and the memory that is reserved for loads under way."""
 
 import contextlib
 import os
@@ -15,12 +15,12 @@ from mms.system import nvml
 
 
 class Gpus:
-    """For use from one thread. `device` is a model's setting: auto, cpu, * or a list such as 0,2."""
+    """`device` is a model's setting: auto, cpu, * or a list such as 0,2."""
 
     def __init__(self) -> None:
         self._uuids = nvml.uuids()
         self._gpus = placement.visible(self._uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
-        self._promised: Counter[int] = Counter()
+        self._reserved: Counter[int] = Counter()
 
     def count_for(self, device: str) -> int:
         """The fewest instances that cover the GPUs asked for."""
@@ -36,7 +36,7 @@ class Gpus:
         Raises Exhausted if the GPUs are full, and BadRequest if one that was asked for does not exist.
         """
         needs += placement.CONTEXT_BYTES
-        free = {gpu: _free_bytes(gpu) - self._promised[gpu] for gpu in self._gpus}
+        free = {gpu: _free_bytes(gpu) - self._reserved[gpu] for gpu in self._gpus}
         try:
             gpu = placement.choose(device, free, siblings, needs)
         except Exhausted as shortage:
@@ -48,14 +48,14 @@ class Gpus:
             yield Device(environment={"CUDA_VISIBLE_DEVICES": "-1"} if device == "cpu" else {})
             return
         environment = {
-            "CUDA_VISIBLE_DEVICES": self._uuids[gpu],  # CUDA and NVML may number the GPUs differently
-            "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # or the first model takes all the memory
+            "CUDA_VISIBLE_DEVICES": self._uuids[gpu],  # CUDA and NVML may number the GPUs differently.
+            "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # Otherwise the first model takes all the memory.
         }
-        self._promised[gpu] += needs
+        self._reserved[gpu] += needs
         try:
             yield Device(gpu, required=device != "auto", environment=environment)
         finally:
-            self._promised[gpu] -= needs
+            self._reserved[gpu] -= needs
 
 
 def _free_bytes(gpu: int) -> int:

@@ -19,25 +19,24 @@ _WATCH_S = 0.01
 
 @dataclass(eq=False)
 class MemoryReservation:
-    """An instance that is loading."""
+    """The memory that is set aside for an instance while it loads."""
 
     needs: int
     abort: Callable[[], None]
     pid: int | None = None
-    shortage: Exhausted | None = None  # set when it was aborted
+    shortage: Exhausted | None = None  # This is set if the load was aborted.
 
     def taken(self) -> int:
-        """Anonymous pages, which include those of its template: an upper bound, but quick to read."""
-        total = 0
+        """Its anonymous pages, which are quick to read but include those of its template."""
         with contextlib.suppress(psutil.Error):
             if self.pid:
                 info = psutil.Process(self.pid).memory_info()
-                total = info.rss - getattr(info, "shared", 0)
-        return total
+                return info.rss - getattr(info, "shared", 0)
+        return 0
 
 
 class MemoryGuard:
-    """Checks the size of the weights before a load, and watches what is left during it."""
+    """It checks the size of the weights before a load, and watches what is left during it."""
 
     def __init__(self, reserve_mb: float | None) -> None:
         self._cgroups = Cgroups()
@@ -48,15 +47,15 @@ class MemoryGuard:
 
     def spare(self) -> int:
         """Bytes left for a further load, after the reserve and what loads under way will still take."""
-        promised = sum(max(0, each.needs - each.taken()) for each in self._loading)
-        return self._tightest().available - self._keep_free - promised
+        reserved = sum(max(0, each.needs - each.taken()) for each in self._loading)
+        return self._tightest().available - self._keep_free - reserved
 
     def oom_kills(self) -> int:
         return self._cgroups.oom_kills()
 
     @contextlib.contextmanager
     def reserve(self, needs: int, abort: Callable[[], None]) -> Iterator[MemoryReservation]:
-        """Raises Exhausted if `needs` bytes are not to be had. Calls `abort` if they run out meanwhile."""
+        """Raises Exhausted if `needs` bytes are not free. Calls `abort` if they run out meanwhile."""
         if needs > (spare := self.spare()):
             shortage = CannotFit if needs > self._tightest().limit - self._keep_free else Exhausted
             raise shortage(
@@ -80,7 +79,7 @@ class MemoryGuard:
 
     async def _watch(self) -> None:
         while self._loading:
-            # One at a time: the memory of the last one may not be back yet.
+            # Loads are aborted one at a time, because the last one's memory may not be back yet.
             if self._tightest().available < self._keep_free and not any(
                 each.shortage for each in self._loading
             ):
@@ -95,7 +94,7 @@ class MemoryGuard:
 
 @contextlib.contextmanager
 def first_to_be_killed(pid: int) -> Iterator[None]:
-    """If memory runs out faster than we look, the kernel should take this process and not a neighbour."""
+    """If memory runs out between two checks, the kernel should kill this process and no other."""
     score, before = Path(f"/proc/{pid}/oom_score_adj"), None
     with contextlib.suppress(OSError):
         before = score.read_text()

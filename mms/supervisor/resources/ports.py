@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from mms.core.errors import Exhausted, Resource
 
 # SageMaker's container uses these in single-model mode, and some scripts hard-code them.
-_CUSTOMARY_GRPC_AND_REST = (9000, 8501)
+_SAGEMAKER_GRPC_AND_REST = (9000, 8501)
 
 
 def _bind(port: int) -> int | None:
-    """The port that could be bound (any, for 0), or None. Every interface counts: the binary takes all."""
+    """The port that was free, or any for 0. It tries every interface, because TF Serving binds them all."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -24,7 +24,7 @@ def _bind(port: int) -> int | None:
 class Ports:
     def __init__(self, safe_range: tuple[int, int] | None, single_model: bool) -> None:
         self._range = safe_range
-        self._preferred = _CUSTOMARY_GRPC_AND_REST if single_model else ()
+        self._preferred = _SAGEMAKER_GRPC_AND_REST if single_model else ()
         self._taken: set[int] = set()
 
     def take_pair(self) -> tuple[int, int]:

@@ -1,1 +1,1 @@
-"""Serving a store: models load on first use, make room for each other, and follow their source."""
+"""Models of a store load on first use, make room for each other, and follow their source."""

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 class Catalogue:
     def __init__(self, url: str) -> None:
         self.url = url
-        self.error: Error | None = None  # of the latest listing
+        self.error: Error | None = None  # This is set if the latest listing failed.
         self._entries: dict[str, str] | None = None
         self._tried = asyncio.Event()
 
@@ -38,6 +38,6 @@ class Catalogue:
         return self._entries
 
     async def find(self, name: str) -> str | None:
-        if not sources.is_remote(self.url) and not self.error:  # one look is cheap, and never stale
+        if not sources.is_remote(self.url) and not self.error:  # A local lookup is cheap, and never stale.
             return await in_thread(lambda _: sources.entry(self.url, name))
         return (await self.entries()).get(name)

@@ -1,4 +1,4 @@
-"""The disk tier: private copies of the store's entries, so that no upload changes a running model's files."""
+"""Keeps private copies of the store's entries, so that no upload changes a running model's files."""
 
 import asyncio
 import shutil
@@ -26,11 +26,11 @@ class Copy:
     name: str
     snapshot: sources.Snapshot
     home: Path
-    size: int = 0  # as reserved
+    size: int = 0  # This many bytes are reserved for it.
     has_served: bool = False
-    is_mirror: bool = False  # its folder has the entry's files as they are, not unpacked
-    is_held: bool = True  # by whoever is fetching or loading it
-    is_queued: bool = False  # for room
+    is_mirror: bool = False  # Its folder has the entry's files as they are, and not unpacked.
+    is_held: bool = True  # It is being fetched, loaded or deleted.
+    is_queued: bool = False  # It waits for disk space to be freed.
     models: list[Model] = field(default_factory=list)
     touched: float = field(default_factory=time.monotonic)
 
@@ -56,7 +56,7 @@ class Disk:
         self._limit = int(limit * MIB) if limit else shutil.disk_usage(host.paths.work).free * 4 // 5
 
     def of(self, name: str) -> list[Copy]:
-        """Newest first."""
+        """The copies of an entry, newest first."""
         return [each for each in reversed(self._copies) if each.name == name]
 
     def names(self) -> set[str]:
@@ -105,16 +105,16 @@ class Disk:
             file.parent.rename(copy.folder)
             return
         settings = self._host.settings
-        most, entries = int(settings.max_archive_mb * MIB), settings.max_archive_entries
-        size = await in_thread(lambda _: archives.unpacked_size(file, most))
-        if size > most:
+        max_bytes, entries = int(settings.max_archive_mb * MIB), settings.max_archive_entries
+        size = await in_thread(lambda _: archives.unpacked_size(file, max_bytes))
+        if size > max_bytes:
             raise TooLarge(
-                f"the archive unpacks to more than {most / MIB:g} MiB, the limit set by --max-archive-mb"
+                f"the archive unpacks to more than {max_bytes / MIB:g} MiB, the limit set by --max-archive-mb"
             )
         await self._reserve(copy, size, keep)
         await in_thread(
             lambda cancelled: archives.unpack(
-                file, copy.folder, max_bytes=most, max_entries=entries, cancelled=cancelled
+                file, copy.folder, max_bytes=max_bytes, max_entries=entries, cancelled=cancelled
             )
         )
         await in_thread(lambda _: shutil.rmtree(file.parent))
@@ -130,7 +130,7 @@ class Disk:
         async with self._queue:
             while (missing := sum(each.size for each in self._copies) + size - self._limit) > 0:
                 if unused := [each for each in self._copies if not each.is_in_use]:
-                    # Its own older copy goes last: that is what serves if this one does not.
+                    # Its own older copy goes last, because that serves if this one does not.
                     await self._remove(
                         [min(unused, key=lambda each: (each.name == copy.name, each.last_used))]
                     )
@@ -148,8 +148,8 @@ class Disk:
 
     async def _remove(self, copies: Sequence[Copy]) -> None:
         for copy in copies:
-            copy.name, copy.is_held = "", True  # nobody finds it, and its bytes count until they are gone
-        await asyncio.shield(background(self._delete(copies)))  # the load that asked may be cancelled
+            copy.name, copy.is_held = "", True  # Nobody finds it, but its bytes count until they are gone.
+        await asyncio.shield(background(self._delete(copies)))  # The load that asked may be cancelled.
 
     async def _delete(self, copies: Sequence[Copy]) -> None:
         for copy in copies:

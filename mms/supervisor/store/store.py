@@ -17,11 +17,10 @@ from mms.loading.threads import in_thread
 from mms.supervisor.host import Host
 from mms.supervisor.models.admission import Admission
 from mms.supervisor.models.evictor import Evictor
-from mms.supervisor.models.failures import RETRY_AFTER_S, RecentFailures
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.registry import Registry
 from mms.supervisor.policy.loading import FROM_STORE
-from mms.supervisor.resources.shortages import as_load_error
+from mms.supervisor.resources.shortages import RETRY_AFTER_S, RecentFailures, as_load_error
 from mms.supervisor.store import views
 from mms.supervisor.store.catalogue import Catalogue
 from mms.supervisor.store.disk import Copy, Disk
@@ -81,7 +80,7 @@ class Store:
         return {"entries": rows}
 
     async def follow(self) -> None:
-        """Runs until cancelled."""
+        """Poll the store until cancelled."""
         background(self._unload_idle())
         try:
             while True:
@@ -111,14 +110,14 @@ class Store:
         task.add_done_callback(lambda _: self._work.pop(name))
         return task
 
-    async def _look(self, name: str) -> sources.Snapshot | None:
+    async def _snapshot(self, name: str) -> sources.Snapshot | None:
         url = await self._catalogue.find(name)
         return await in_thread(lambda _: sources.snapshot(url)) if url else None
 
     async def _load(self, name: str) -> None:
         good = next((each for each in self._disk.of(name) if each.has_served), None)
         try:
-            snapshot = await self._look(name) if not (good and self._catalogue.error) else good.snapshot
+            snapshot = await self._snapshot(name) if not (good and self._catalogue.error) else good.snapshot
         except Unavailable:
             if not good:
                 raise
@@ -189,9 +188,9 @@ class Store:
 
     async def _check(self, name: str) -> None:
         try:
-            snapshot = await self._look(name)
+            snapshot = await self._snapshot(name)
         except Error:
-            return  # unreachable, so it stays as it is
+            return  # The store is unreachable, so the model stays as it is.
         model = self._registry.models.get(name)
         if not model or not model.policy.evictable or name in self._work:
             return
@@ -199,15 +198,15 @@ class Store:
         changed = not snapshot or snapshot.fingerprint != tried.fingerprint
         if model.status is ModelStatus.FAILED:
             if changed or tried.is_old:
-                await self._registry.remove(model)  # its next request tries again
+                await self._registry.remove(model)  # Its next request tries again.
         elif changed or (tried.was_short and tried.is_old):
             self._begin(name, self._reload(model, snapshot))
 
     async def _reload(self, model: Model, snapshot: sources.Snapshot | None) -> None:
         name, log = model.name, logs.for_model(model.name)
         await asyncio.sleep(min(_SETTLE_S, self._poll_s))
-        with contextlib.suppress(Unavailable, Conflict):  # the next poll tries again
-            again = await self._look(name)
+        with contextlib.suppress(Unavailable, Conflict):  # The next poll tries again.
+            again = await self._snapshot(name)
             if (again and again.fingerprint) != (snapshot and snapshot.fingerprint):
                 return
             if self._registry.models.get(name) is not model:

@@ -6,7 +6,7 @@ from pathlib import Path
 from mms.loading import layout
 from mms.loading.tree import numbered_folders
 
-_OLDEST_FALLBACK = 3
+_MAX_FALLBACKS = 3
 
 
 def versions_in(folder: Path) -> list[str]:
@@ -14,10 +14,10 @@ def versions_in(folder: Path) -> list[str]:
 
 
 def views(folder: Path, fall_back: bool) -> Iterator[Path]:
-    """All versions, then the highest alone. With `fall_back`, then the same for each lower one."""
+    """Yield all versions, and then the highest alone. With `fall_back`, go on likewise from lower ones."""
     yield folder
     versions = versions_in(folder)
-    for start in range(min(len(versions), 1 + _OLDEST_FALLBACK if fall_back else 1)):
+    for start in range(min(len(versions), 1 + _MAX_FALLBACKS if fall_back else 1)):
         if start:
             yield _without(folder, versions[:start], f"from-{start}")
         if start + 1 < len(versions):

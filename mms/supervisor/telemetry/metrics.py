@@ -30,8 +30,8 @@ _HELP = {
     "mms_evictions_total": "Evictions from memory.",
     "mms_restarts_total": "Instances that died, hung or outgrew their memory limit.",
 }
-_MEMORY_AGE_S = 5.0  # reading it takes milliseconds for each process
-_MEMORY_BUDGET_S = 0.1  # for reading it again, in one report; the oldest figures go first
+_MEMORY_AGE_S = 5.0  # Reading it takes milliseconds for each process.
+_MEMORY_BUDGET_S = 0.1  # One report spends this long on reading it again, oldest figures first.
 
 _Row = tuple[Series, list[float]]
 
@@ -39,13 +39,15 @@ _Row = tuple[Series, list[float]]
 class Metrics:
     def __init__(self, host: Host, registry: Registry) -> None:
         self._host, self._registry = host, registry
-        self._memory: dict[int, tuple[float, int, int]] = {}  # by pid: when, host bytes, GPU bytes
+        self._memory: dict[
+            int, tuple[float, int, int]
+        ] = {}  # A pid leads to a time, host bytes and GPU bytes.
 
     async def report(self) -> Header:
         """Files are read, and the text is made, off the loop."""
         names = {each.id: model.name for model in self._registry.all_models() for each in model.instances}
-        ledgers = await asyncio.to_thread(self._read, names)
-        # One pass on the loop: an instance that died meanwhile is now in the totals, and counts only there.
+        by_instance = await asyncio.to_thread(self._read, names)
+        # This pass stays on the loop, so that an instance that died meanwhile counts only in the totals.
         table = dict(self._host.totals.table)
         rows: list[_Row] = []
         pids: list[tuple[str, int, bool]] = []
@@ -57,7 +59,7 @@ class Metrics:
             gauges = {"mms_instances": ready, "mms_in_flight": in_flight, "mms_queue_depth": queued}
             rows += [(_gauge(gauge, name), [value]) for gauge, value in gauges.items()]
             for each in instances:
-                rows += ledgers.pop(each.id, [])
+                rows += by_instance.pop(each.id, [])
                 if pid := each.process.pid:
                     pids.append((name, pid, each.process.gpu is not None))
         loaded = {each.name for each in self._registry.all_models()}
@@ -114,7 +116,7 @@ def _render(table: totals.Table) -> Iterator[str]:
         sorted(table, key=lambda each: (each.name, each)), lambda each: (each.name, each.kind)
     ):
         names = {name, *(f"{name}_{part}" for part in ("bucket", "sum", "count") if kind == "histogram")}
-        if names & taken:  # handlers used one name for two kinds of metric, which the format cannot hold
+        if names & taken:  # The format cannot hold two kinds of metric under one name.
             continue
         taken |= names
         yield f"# HELP {name} {_HELP.get(name, 'Set by a handler.')}\n# TYPE {name} {kind}\n"
@@ -129,7 +131,7 @@ def _render(table: totals.Table) -> Iterator[str]:
 
 @functools.lru_cache(8192)
 def _lines(series: Series) -> str:
-    """Its text, with a % field for each number."""
+    """Its text, with a % field for each number. prometheus_client would write it many times slower."""
     name = series.name
     labels = ",".join(f'{key}="{_escape(value)}"' for key, value in series.labels).replace("%", "%%")
     if series.kind != "histogram":

@@ -2,14 +2,13 @@
 
 import collections
 import heapq
-import itertools
 import logging
 from typing import Any
 
 from mms.core import logs
 from mms.ipc.frames import Header
 
-_LINES_PER_MODEL = 500  # each has its own, so that a noisy one cannot push out the others'
+_LINES_PER_MODEL = 500  # Each model has its own lines, so that a noisy one cannot push out the others'.
 _MAX_MODELS = 500
 
 
@@ -17,12 +16,12 @@ class RecentLog(logging.Handler):
     def __init__(self, token: str | None) -> None:
         super().__init__()
         self._token = token
-        self._numbers = itertools.count(1)
         self._last = 0
         self._lines: dict[str | None, collections.deque[dict[str, Any]]] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        model, self._last = getattr(record, "model", None), next(self._numbers)
+        self._last += 1
+        model = getattr(record, "model", None)
         lines = self._lines[model] = self._lines.pop(model, collections.deque(maxlen=_LINES_PER_MODEL))
         message = logs.conceal(record.getMessage()[:4000], self._token).encode(errors="replace").decode()
         lines.append(

@@ -1,4 +1,4 @@
-"""Metrics that belong to no living instance: the supervisor's own counts, and those of the dead."""
+"""The supervisor's own counts, and those of instances that have ended."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,7 +8,7 @@ from mms.ipc.metric_files import Series
 
 Table = dict[Series, list[float]]
 
-_MAX_HANDLER_SERIES = 20_000  # each new instance may bring new labels
+_MAX_HANDLER_SERIES = 20_000  # Each new instance may bring new labels.
 
 
 def add(table: Table, series: Series, values: Iterable[float]) -> None:
@@ -18,7 +18,7 @@ def add(table: Table, series: Series, values: Iterable[float]) -> None:
 
 def of_instance(folder: Path, model: str, instance_id: int) -> Iterator[tuple[Series, list[float]]]:
     for series, values in metric_files.read(folder):
-        worker = (("worker", str(instance_id)),) if series.kind == "gauge" else ()  # gauges do not add up
+        worker = (("worker", str(instance_id)),) if series.kind == "gauge" else ()  # Gauges do not add up.
         yield (
             Series(series.kind, series.name, (("model", model), *worker, *series.labels), series.bounds),
             values,
