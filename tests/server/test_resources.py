@@ -14,7 +14,11 @@ from tests.support.packing import write_files
 from tests.support.server import HANDLERS_ONLY, error_of
 from tests.support.system import wait_for
 
-GREEDY = "kept = [bytearray(b'x') * 2**22 for _ in range(512)]"  # 2 GiB
+GREEDY = """
+    kept = [bytearray(b"x") * 4 * 2**20 for _ in range({blocks})]
+    def handle(data, context):
+        return data and ["ok"]
+"""
 
 
 def test_weights_that_cannot_fit_get_507_unread(server, models, tmp_path):
@@ -51,16 +55,20 @@ def small_cgroup():
         group.rmdir()
 
 
-def test_a_load_that_outgrows_the_container_gets_507_and_spares_its_neighbour(
+def test_a_load_that_outgrows_the_container_evicts_only_from_the_store(
     small_cgroup, start_server, evaluating, tmp_path
 ):
+    for name, blocks in (("a", 110), ("b", 110), ("huge", 512)):
+        write_files(tmp_path / "store" / name, {"handler.py": GREEDY.format(blocks=blocks)})
     prefix = ["sh", "-c", f'echo $$ > {small_cgroup}/cgroup.procs; exec "$@"', "-"]
-    server = start_server("--multi-model", *HANDLERS_ONLY, prefix=prefix)
+    server = start_server("--store", tmp_path / "store", *HANDLERS_ONLY, prefix=prefix)
     server.load("neighbour", evaluating)
     pid = server.workers("neighbour")[0]["pid"]
-    assert error_of(server.try_load("m", write_files(tmp_path / "m", {"handler.py": GREEDY})), 507)
+    assert [server.invoke(name).text for name in "ab"] == ["ok", "ok"]
+    assert set(server.get("/models").json()) == {"neighbour", "b"}
+    assert error_of(server.invoke("huge"), 507)
     assert server.workers("neighbour")[0]["pid"] == pid
-    assert error_of(server.try_load("b", write_files(tmp_path / "b", {"handler.py": "1 / 0"})), 500)
+    assert error_of(server.try_load("broken", write_files(tmp_path / "broken", {"handler.py": "1 / 0"})), 500)
 
 
 def test_a_leaking_instance_is_recycled_without_loss(server, evaluating):
