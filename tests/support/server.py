@@ -14,9 +14,6 @@ from tests.support.system import MMS, free_ports, wait_for
 # A server with these variables starts without importing TensorFlow, and cannot load a SavedModel.
 NO_TENSORFLOW = {"MMS_ENGINE": "binary", "MMS_ENGINE_BINARY": "false"}
 
-# With these flags a server has no TensorFlow to import, so it starts sooner and serves only handlers.
-HANDLERS_ONLY = ("--engine", "binary", "--engine-binary", "false", "--http-workers", 1)
-
 
 class Server:
     def __init__(self, folder, flags, env, prefix=()):
