@@ -6,7 +6,7 @@ FUZZ_SECONDS ?= 150
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: check-image check-deploy install run test soak fuzz bench lint lock docs
+.PHONY: check-image check-deploy check-models install run test soak fuzz bench lint lock docs
 
 install: $(VENV)/.installed
 
@@ -34,6 +34,10 @@ check-deploy: $(VENV)/.installed-dev
 		--channel conda-forge kubernetes-server kubernetes-client etcd openssl nginx=1.30
 	PATH="$(CURDIR)/build/kubernetes/sbin:$(CURDIR)/build/kubernetes/bin:$$PATH" $(BIN)/pytest tests/deploy/check_manifests.py tests/deploy/test_proxy.py
 
+# Serves ResNet-50, which takes long to export, and MiniLM, which it downloads.
+check-models: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/server/check_real_models.py
+
 # Builds the CPU image from the last commit, and runs it. Needs root, buildah, debootstrap, bubblewrap and curl.
 check-image: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/image/check_image.py
@@ -43,6 +47,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m tests.import_circles mms benchmarks
 
 docs: $(VENV)/.installed
 	$(BIN)/python -m mms.settings.page > docs/settings.md

@@ -1,4 +1,4 @@
-"""Full-size models, each against its own framework: `pytest tests/server/check_real_models.py`.
+"""Full-size models, each against its own framework: `make check-models`.
 
 `make test` leaves these out, because one takes most of a minute to export and the other is downloaded.
 """
