@@ -13,7 +13,9 @@ install: $(VENV)/.installed
 run: $(VENV)/.installed
 	$(BIN)/mms serve --demo
 
+# The tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile the package anew.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q mms
 	$(BIN)/pytest -n 2 --dist loadfile
 
 soak: $(VENV)/.installed-dev

@@ -128,7 +128,7 @@ def test_other_clients_heads_are_read(serve, head):
         (b"hello\r\n", 400, "Malformed HTTP request line: hello"),
         (b"GET / HTTP/2.0\r\n", 400, "Malformed HTTP request line"),
         (HEAD + b"no colon\r\n", 400, "Malformed HTTP header: no colon"),
-        (HEAD + b"Content-Length: -1\r\n", 400, "Malformed Content-Length: -1"),
+        (HEAD + b"Content-Length: -1\r\n\r\n", 400, "Malformed Content-Length: -1"),
         (HEAD + b"Content-Length: %019d\r\n\r\n" % 1, 400, "Malformed Content-Length"),
         (HEAD + b"Transfer-Encoding: chunked\r\n\r\nxyz\r\n", 400, "Malformed chunk"),
         (HEAD + b"Transfer-Encoding: br\r\n\r\n", 501, "Unsupported Transfer-Encoding: br"),
