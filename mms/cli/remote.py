@@ -103,7 +103,9 @@ class Remote:
                 " but not as an mms server does; check --server"
             )
         if not reply.ok:
-            if NO_SUCH_MODEL_HEADER in reply.headers:
+            # Older servers lack the header, but only a handler could give another 404 for a model.
+            is_lookup = method != "POST" and path.startswith("/models/") and reply.status_code == 404
+            if is_lookup or NO_SUCH_MODEL_HEADER in reply.headers:
                 raise NoSuchModel(_cause(reply))
             raise _ERRORS.get(reply.status_code, Error)(_cause(reply), reply.status_code)
         return reply

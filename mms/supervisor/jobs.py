@@ -57,7 +57,7 @@ class Jobs:
                 raise NotFound(f"Model {key} is not loaded yet.")
             shared = target.registration
             settings = shared.settings | {"min_worker": instances, "max_worker": instances}
-            base = os.getcwd() if shared.is_from_store else shared.base
+            base = os.getcwd() if target.policy.evictable else shared.base
             own = Registration(shared.name, shared.url, settings, base, job_id, job_spec=job_spec)
             self._job_models[job_id] = model = await self._admission.load(own, OWNED)
             model.watchers.append(self._publish)

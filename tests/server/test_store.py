@@ -42,6 +42,10 @@ def loaded(server):
     return set(server.get("/models").json())
 
 
+def status_in_store(server, name):
+    return {each["modelName"]: each["status"] for each in server.get("/store").json()["models"]}.get(name)
+
+
 @pytest.fixture(scope="module")
 def _serving(start_lasting_server, tmp_path_factory):
     store = tmp_path_factory.mktemp("store")
@@ -99,6 +103,7 @@ def test_pinned_and_explicit_models_stay(server, store):
     server.load("explicit", store / "explicit")
     assert "--max-models" in error_of(server.invoke("third"), 507)
     assert loaded(server) == {"pinned", "explicit"}
+    assert status_in_store(server, "third") != "CACHED"
 
 
 def test_a_model_in_use_is_not_evicted(server, store, pool, tmp_path):
@@ -166,21 +171,51 @@ def test_a_model_that_cannot_fit_leaves_the_cache_alone(server, store):
     assert loaded(server) == {"a"}
 
 
-@pytest.mark.parametrize("name", ["fetched", "posted"])
-def test_a_model_that_got_a_slot_in_vain_gets_no_other_until_it_changes(server, store, name):
-    def load():
-        return server.invoke(name) if name == "fetched" else server.try_load(name, store / name)
-
-    write_files(store / name, {"handler.py": GREEDY})
+def test_an_entry_that_got_a_slot_in_vain_gets_no_other_until_it_changes(server, store):
+    write_files(store / "fetched", {"handler.py": GREEDY})
     for each in "ab":
         publish(store, each)
     for left in ({"b"}, {"a", "b"}):
         assert [server.invoke(each).text for each in "ab"] == ["a", "b"]
-        assert "MemoryError" in error_of(load(), 507)
+        assert "MemoryError" in error_of(server.invoke("fetched"), 507)
         assert loaded(server) == left
-    assert f'mms_loads_total{{model="{name}",result="failure"}} 1\n' in server.get("/metrics").text
-    publish(store, name, "modest")
-    assert server.invoke(name).text == "modest"
+    assert 'mms_loads_total{model="fetched",result="failure"} 1\n' in server.get("/metrics").text
+    publish(store, "fetched", "modest")
+    assert server.invoke("fetched").text == "modest"
+
+
+@pytest.mark.parametrize("name", ["requested", "posted"])
+def test_a_shortage_that_has_passed_is_not_held_against_a_model(server, store, tmp_path, name):
+    def load():
+        return server.invoke(name) if name == "requested" else server.try_load(name, store / name)
+
+    (short := tmp_path / "short").touch()
+    code = f"import os\nif os.path.exists({str(short)!r}): raise MemoryError\nhandle = lambda data, context: ['']"
+    write_files(store / name, {"handler.py": code})
+    for each in "ab":
+        publish(store, each)
+        server.invoke(each)
+    assert load().status_code == 507
+    short.unlink()
+    if name == "posted":  # An operator's load may take a slot again.
+        server.invoke("a")
+    assert load().status_code == 200
+
+
+def test_a_request_waits_for_the_slot_of_a_model_that_is_being_replaced(server, store, pool, tmp_path):
+    for each in ("kept", "replaced", "waiting"):
+        publish(store, each)
+    server.load("kept", store / "kept")
+    server.invoke("replaced")
+    write_files(store / "replaced", {"handler.py": SLOW.format(folder=tmp_path)})
+    wait_for((tmp_path / "held").exists)
+    assert server.invoke("replaced").text == "replaced"
+    waiting = pool.submit(server.invoke, "waiting")
+    wait_for(lambda: waiting.done() or status_in_store(server, "waiting") == "PENDING")
+    with pytest.raises(TimeoutError):
+        waiting.result(0.3)
+    (tmp_path / "go").touch()
+    assert waiting.result().text == "waiting"
 
 
 def test_a_shortage_of_ports_evicts_only_their_holder(start_server, models, tmp_path):

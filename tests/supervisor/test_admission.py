@@ -55,6 +55,7 @@ def load_in_turn(settings, folder, loads, instances):
             return statuses, listed, [each.name for each in supervisor.registry.stored.read()]
 
     async def load(supervisor, name, policy):
+        supervisor.registry.is_closed = name == "late"
         wanted = Registration(name, str(folder / name), base=str(folder))
         try:
             model = await supervisor.admission.load(wanted, getattr(loading, policy))
@@ -110,3 +111,8 @@ def test_a_memory_error_beside_plenty_of_free_memory_evicts_nothing(run):
 def test_only_models_of_the_store_are_evicted(run):
     loads = ("explicit", "SYNCHRONOUS"), ("owned", "OWNED"), ("new", "FROM_STORE")
     assert run(*loads, instances=2)[0] == [200, 200, 507]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_stopping_server_loads_only_for_the_jobs_that_still_run(run, policy):
+    assert run(("late", policy))[0] == [200 if policy == "OWNED" else 503]

@@ -35,13 +35,13 @@ class Admission:
         """
         registry, model = self._registry, Model(self._host, wanted, policy, replaces)
         self._check_allowed(model)
-        made_room = policy.counts_toward_limit and not replaces and await self._reserve_slot(model)
+        took_slot = policy.counts_toward_limit and not replaces and await self._reserve_slot(model)
         self._check_allowed(model)
         failed = registry.models.get(model.key) if model.key in registry.stored else None
         registry.track(model)
         if policy.listing is Listing.AT_ONCE:
             registry.put(model)
-        model.loading = background(self._load(model, made_room))
+        model.loading = background(self._load(model, took_slot))
         try:
             if not policy.in_background:
                 await model.loaded()
@@ -63,7 +63,8 @@ class Admission:
         self._registry.put(model)
 
     def _check_allowed(self, model: Model) -> None:
-        if self._registry.is_closed:
+        # Jobs run until the front end has drained, and a refusal would fail one for good.
+        if self._registry.is_closed and model.policy.listing is not Listing.NEVER:
             raise Unavailable("The server is stopping.")
         if not model.policy.needs_free_name:
             return
@@ -72,17 +73,31 @@ class Admission:
             if other.status is not ModelStatus.FAILED and version in (None, other.registration.version):
                 raise Conflict(f"Model {name}{f' version {version}' if version else ''} is already loaded.")
 
+    def check_slots(self) -> None:
+        """Raises Exhausted if models that are never evicted have every slot."""
+        holders = filter(self._takes_slot, self._registry.all_models())
+        fixed = sum(
+            not (self._evictor.is_enabled and (each.is_evictable or each.is_stopping)) for each in holders
+        )
+        if (limit := self._host.settings.max_models) and fixed >= limit:
+            raise _no_slot(limit)
+
     async def _reserve_slot(self, model: Model) -> bool:
-        """Return whether room had to be made. The slot is the caller's if it tracks the model at once."""
-        limit, made_room = self._host.settings.max_models, False
+        """Return whether another model lost its slot. It is the caller's if that tracks the model at once."""
+        limit, took_slot, models = self._host.settings.max_models, False, self._registry.all_models
         async with self._slot_queue:
-            while limit and sum(map(self._takes_slot, self._registry.all_models())) >= limit:
-                cause = f"{limit} models are loaded, which is the limit set by --max-models"
-                shortage = Exhausted(cause, Resource.MODEL_SLOTS)
-                made_room = await self._make_room(model, shortage, lambda other, _: self._takes_slot(other))
-                if not made_room:
-                    raise shortage
-        return made_room
+            while limit and sum(map(self._takes_slot, models())) >= limit:
+                if model.policy.evictable:  # Any request can start such a load, so repeats must not evict.
+                    self._failures.check(_source_of(model))
+                took_slot = await self._evictor.make_room(
+                    _no_slot(limit),
+                    lambda other, _: self._takes_slot(other),
+                    keep=model,
+                    may_ease=lambda: any(each.replaces and not each.is_gone for each in models()),
+                )
+                if not took_slot:
+                    raise _no_slot(limit)
+        return took_slot
 
     def _takes_slot(self, model: Model) -> bool:
         """A stopping model keeps its slot only where a load can wait for it."""
@@ -90,7 +105,7 @@ class Admission:
         is_alive = model.status is not ModelStatus.FAILED
         return counts and is_alive and (self._evictor.is_enabled or not model.is_stopping)
 
-    async def _load(self, model: Model, made_room: bool) -> None:
+    async def _load(self, model: Model, took_slot: bool) -> None:
         began = time.monotonic()
         try:
             model.plan = await self._host.loader.prepare(model.registration, model.work_dir)
@@ -98,7 +113,7 @@ class Admission:
                 model.plan = await step(model, model.plan)
             for note in model.plan.notes:
                 logs.for_model(model.name).info(note)
-            await self._start_with_eviction(model, model.plan, made_room)
+            await self._start_with_eviction(model, model.plan, took_slot)
         except (Error, OSError) as error:
             self._fail(model, as_load_error(error))
         except Exception as error:
@@ -109,10 +124,10 @@ class Admission:
             self._host.totals.count("mms_loads_total", model.name, result="success")
             self._host.totals.count("mms_restarts_total", model.name, 0)
 
-    async def _start_with_eviction(self, model: Model, plan: Plan, made_room: bool) -> None:
+    async def _start_with_eviction(self, model: Model, plan: Plan, took_slot: bool) -> None:
         """Raises CannotFit, and remembers it, if room was made in vain."""
         measure = functools.partial(Model.holds, gpus=self._host.gpus.allowed(plan.settings.device))
-        deadline, may_recheck = time.monotonic() + plan.settings.load_timeout, True
+        deadline, may_recheck, made_room = time.monotonic() + plan.settings.load_timeout, True, False
         while True:
             try:
                 return await model.start()
@@ -127,6 +142,8 @@ class Admission:
                 self._failures.remember(_source_of(model), failure := as_cannot_fit(shortage))
                 raise failure
             else:
+                if took_slot:  # It may be tried again in a free slot, but it takes no other.
+                    self._failures.remember(_source_of(model), as_cannot_fit(shortage))
                 raise shortage
 
     async def _make_room(self, model: Model, shortage: Exhausted, measure: Measure) -> bool:
@@ -150,6 +167,12 @@ class Admission:
         registry.put(model)
         if old:
             registry.retire(old)
+
+
+def _no_slot(limit: int) -> Exhausted:
+    return Exhausted(
+        f"{limit} models are loaded, which is the limit set by --max-models", Resource.MODEL_SLOTS
+    )
 
 
 def _source_of(model: Model) -> Hashable:

@@ -147,7 +147,7 @@ class InstanceProcess:
         if "error" in report:
             error = from_wire(report)
             if isinstance(error, Exhausted) and error.resource is Resource.MEMORY and not error.needed:
-                # It asked for more than all that is free, so evicting less than as much again is futile.
+                # The amount is unknown. A guess of what is free spares the store from a runaway handler.
                 error.needed = max(host.memory.spare(), 1)
             raise error
         self.report = report

@@ -146,6 +146,7 @@ class Store:
 
     async def _deploy_first(self, name: str, snapshot: sources.Snapshot) -> Model:
         self._too_large.check(key := (name, snapshot.fingerprint))
+        self._admission.check_slots()  # A download for nothing could push cached copies off the disk.
         try:
             return await self._deploy(name, snapshot, None)
         except CannotFit as error:
