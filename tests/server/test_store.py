@@ -190,7 +190,7 @@ def test_a_shortage_that_has_passed_is_not_held_against_a_model(server, store, t
         return server.invoke(name) if name == "requested" else server.try_load(name, store / name)
 
     (short := tmp_path / "short").touch()
-    code = f"import os\nif os.path.exists({str(short)!r}): raise MemoryError\nhandle = lambda data, context: ['']"
+    code = f"import os\nif os.path.exists({str(short)!r}): raise MemoryError\nhandle = lambda *_: [0]"
     write_files(store / name, {"handler.py": code})
     for each in "ab":
         publish(store, each)
