@@ -1,13 +1,14 @@
 """A model's outputs, in the format that the caller accepts."""
 
 import csv
+import functools
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from mms.core.errors import Error
-from mms.core.signature import Batch
+from mms.core.signature import Batch, Tensors
 from mms.ipc.messages import Response
 from mms.payloads.instances import has_numpy
 from mms.payloads.media import CSV, NPY, NPZ
@@ -21,12 +22,11 @@ def needs_tensors(media_type: str) -> bool:
 
 
 def encode(batch: Batch, media_type: str) -> Response:
-    from mms.tensors import json_encoding
-
     outputs, by_rows = batch
     if by_rows is not None and media_type not in _NOT_JSON:
-        return Response(json_encoding.encode_predictions(outputs, by_rows, exact=False), media_type)
+        return Response(_encoder()(outputs, by_rows, False), media_type)
     from mms.payloads import arrays
+    from mms.tensors import json_encoding
 
     if by_rows:
         json_encoding.check_rows(outputs)
@@ -40,6 +40,14 @@ def encode(batch: Batch, media_type: str) -> Response:
         return _to_csv(list(map(list, zip(*columns, strict=True))) if has_rows else [columns])
     widened = {name: arrays.widen(tensor) for name, tensor in outputs.items()}
     return Response(json_encoding.encode_predictions(widened, has_rows, exact=False), media_type)
+
+
+@functools.cache
+def _encoder() -> Callable[[Tensors, bool, bool], bytes]:
+    """It needs NumPy, and an import statement in every request would slow a small model."""
+    from mms.tensors.json_encoding import encode_predictions
+
+    return encode_predictions
 
 
 def convert(reply: bytes, media_type: str) -> Response:

@@ -1,11 +1,14 @@
 """TF Serving's REST API, apart from any transport."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import orjson
 
 from mms.core.errors import InvalidArgument
-from mms.core.signature import Batch, Signature, find_signature
+from mms.core.signature import Batch, Signature, Tensors, find_signature
 from mms.core.tfs_routes import Route, parse_route
 from mms.ipc.messages import Request, Response
 from mms.protocols.tf_serving import metadata
@@ -42,13 +45,19 @@ def serve(models: ModelSet, route: Route, body: bytes, deadline: float | None) -
 
 
 def predict(models: ModelSet, route: Route, body: bytes, deadline: float | None) -> Batch:
-    from mms.tensors.json_predict import decode_body
-
     found = []
 
     def find(name: str) -> Signature:
         found.append(models.get(route.name, route.version, route.label))
         return find_signature(found[0].signatures, name)
 
-    request, signature, inputs = decode_body(body, find)
+    request, signature, inputs = _decoder()(body, find)
     return Batch(found[0].run(signature.name, inputs, deadline), "instances" in request)
+
+
+@functools.cache
+def _decoder() -> Callable[[bytes, Callable[[str], Signature]], tuple[dict[str, Any], Signature, Tensors]]:
+    """It needs NumPy, and an import statement in every request would slow a small model."""
+    from mms.tensors.json_predict import decode_body
+
+    return decode_body
