@@ -24,8 +24,8 @@ def is_listening(port):
 
 def wait_for(condition, what="the condition", timeout=60):
     """Return the first truthy result of `condition()`."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        assert (waited := time.monotonic() - began) < timeout, f"gave up waiting for {what}"
+        time.sleep(min(0.02 + waited / 10, 0.15))  # Polling takes CPU time from what it waits for.
     return result
