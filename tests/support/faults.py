@@ -6,20 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.handlers import PRELUDE
 from tests.support.packing import with_script
 from tests.support.system import wait_for
 
-OBEDIENT = """
-    import ctypes, os, pathlib, signal, subprocess, time
-    kept = []
-    def hold(folder):
-        (pathlib.Path(folder) / "held").touch()
-        while not (pathlib.Path(folder) / "go").exists():
-            time.sleep(0.01)
-        return "released"
+OBEDIENT = (
+    PRELUDE
+    + """
     def handler(data, context):
         return str(eval(data.read())), "text/plain"
 """
+)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.packing import write_files
 
-EVALUATING = """
+PRELUDE = """
     import ctypes, os, pathlib, signal, subprocess, time
     kept = []
     def hold(folder):
@@ -12,9 +12,14 @@ EVALUATING = """
         while not (pathlib.Path(folder) / "go").exists():
             time.sleep(0.01)
         return "released"
+"""
+EVALUATING = (
+    PRELUDE
+    + """
     def handle(data, context):
         return data and [str(eval(bytes(each["body"]).rstrip(b" "))) for each in data]
 """
+)
 
 
 @pytest.fixture
