@@ -26,6 +26,7 @@ def wait_for(condition, what="the condition", timeout=60):
     """Return the first truthy result of `condition()`."""
     began = time.monotonic()
     while not (result := condition()):
-        assert (waited := time.monotonic() - began) < timeout, f"gave up waiting for {what}"
+        waited = time.monotonic() - began
+        assert waited < timeout, f"gave up waiting for {what}"
         time.sleep(min(0.02 + waited / 10, 0.15))  # Polling takes CPU time from what it waits for.
     return result

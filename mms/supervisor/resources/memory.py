@@ -59,7 +59,8 @@ class MemoryGuard:
         if needs > (spare := self.spare()):
             shortage = CannotFit if needs > self._tightest().limit - self._keep_free else Exhausted
             raise shortage(
-                f"the model needs at least {needs // MIB} MiB, and {max(spare, 0) // MIB} MiB are free",
+                f"the model needs at least {needs // MIB} MiB, and {max(spare, 0) // MIB} MiB are free."
+                " If it does not load all its weights, set weights_mb",
                 Resource.MEMORY,
                 needs - spare,
             )
