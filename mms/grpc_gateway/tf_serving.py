@@ -69,7 +69,7 @@ def _serve(client: Client, relay: Relay, method: str, body: bytes, context: grpc
                 Code.FAILED_PRECONDITION, f"Model {route.name} is Python code, and has no TF Serving API."
             )
         request = Request(
-            body, method="GET" if method[:3] == "Get" else "POST", path=method, operation=TFS_GRPC
+            body, method="GET" if method.startswith("Get") else "POST", path=method, operation=TFS_GRPC
         )
         (reply,) = relay.call(route.name, version, request, context)
         return reply

@@ -8,17 +8,12 @@ from typing import Any
 
 from mms.core.errors import Error
 from mms.instance.user_code import checked_status
-from mms.ipc.messages import Request, Response
+from mms.ipc.messages import FRAMING_HEADERS, TOKEN, Request, Response
 from mms.payloads.media import BYTES
 
 _BINARY = (bytes, bytearray, memoryview)
-_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-z]+")
+_HEADER_NAME = re.compile(TOKEN)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e\xa0-\xff]*")
-# The front end frames the response, and a handler's word on that could only contradict it.
-_FRAMING = frozenset(
-    {"connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer"}
-    | {"transfer-encoding", "upgrade"}
-)
 
 
 def to_response(result: Any, request: Request, bytes_type: str | None = BYTES) -> Response:
@@ -49,7 +44,7 @@ def set_head(response: Response, status: object, headers: Mapping[str, object]) 
     for key, value in headers.items():
         if not _HEADER_NAME.fullmatch(name := str(key).lower()):
             raise Error(f"the handler set a header named {key!r:.80}, which is not a valid name")
-        if value is not None and name not in _FRAMING:
+        if value is not None and name not in FRAMING_HEADERS:
             checked[name] = checked_header(key, value)
     response.content_type = checked.pop("content-type", response.content_type)
     response.headers = checked

@@ -9,6 +9,12 @@ from mms.catalog import INVOKE
 
 JSON = "application/json"
 BATCH_ID = "x-batch-id"  # A job's requests have this header.
+TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"  # A header's name must match this.
+# The front end frames each response, and a handler's word on that could only contradict it.
+FRAMING_HEADERS = frozenset(
+    {"connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer"}
+    | {"transfer-encoding", "upgrade"}
+)
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ import pytest
 from mms import catalog
 from tests.contract.protocols import CLIENTS, Refused
 from tests.released.models import save_all
+from tests.server.test_binary import install
 from tests.support.system import MMS, free_ports, wait_for
 
 # These are the folders of `save_all` that hold each runtime's models.
@@ -36,9 +37,7 @@ def server(request, start_lasting_server, tmp_path_factory):
     saved = save_all(folder) / FOLDERS[runtime.name]
     env = {"MMS_DEVICE": "cpu"}
     if catalog.Trait.CHILD_SERVER in runtime.traits:
-        (binary := folder / "server").write_text(f'#!/bin/sh\nexec "{MMS}" engine --host=127.0.0.1 "$@"\n')
-        binary.chmod(0o755)
-        env |= {"MMS_ENGINE": "binary", "MMS_ENGINE_BINARY": str(binary)}
+        env |= install(folder, f'exec "{MMS}" engine --host=127.0.0.1 "$@"')
     server = start_lasting_server("--multi-model", "--http-workers", 1, "--grpc-port", grpc_port, env=env)
     server.grpc_port, server.has_child = (
         grpc_port,

@@ -8,8 +8,7 @@ import gevent
 from mms.core.errors import BadRequest, Error
 from mms.frontend.http.channel import BLOCK, SLOWEST_BYTES_PER_S, Channel
 from mms.frontend.http.head import MAX_FIELD, Head, read_fields
-
-TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
+from mms.ipc.messages import TOKEN
 
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})(?:[ \t]*;[^\r\n\0]*)?\r\n")
 _TRAILER = re.compile(

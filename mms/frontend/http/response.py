@@ -12,16 +12,12 @@ import gevent
 from mms.core.errors import Error
 from mms.frontend.http import request_ids
 from mms.frontend.http.channel import BLOCK, Channel
-from mms.frontend.http.framing import TOKEN
 from mms.frontend.http.request import HttpRequest
-from mms.ipc.messages import Response
+from mms.ipc.messages import FRAMING_HEADERS, TOKEN, Response
 
 _NAME = re.compile(TOKEN)
 _CONTROL = re.compile(r"[^\t\x20-\x7e\x80-\xff]")
-_OURS = frozenset(
-    {"connection", "content-length", "content-type", "date", "keep-alive", "te", "trailer"}
-    | {"proxy-connection", "transfer-encoding", "upgrade", request_ids.HEADER}
-)
+_OURS = FRAMING_HEADERS | {"content-type", "date", request_ids.HEADER}
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n" for each in HTTPStatus if each >= 200}
 
 
