@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
+import orjson
+
 from mms.catalog import INVOKE
 
 JSON = "application/json"
@@ -66,3 +68,11 @@ def pack_request(request: Request, request_number: int, arrived: float) -> dict[
 
 def pack_response(response: Response) -> dict[str, Any]:
     return {"reply": (response.content_type, response.status, response.headers)}
+
+
+def error_text(body: bytes) -> str:
+    """The cause in a failed reply, which is JSON with an `error` unless user code wrote it."""
+    try:
+        return str(orjson.loads(body)["error"])
+    except (ValueError, LookupError, TypeError):
+        return body[:1000].decode(errors="replace")

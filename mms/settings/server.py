@@ -177,6 +177,13 @@ class Settings:
         "PATH",
         "TF Serving's binary: a path, or a name on `PATH`.",
     )
+    warm_templates: tuple[str, ...] = setting(
+        (),
+        parsers.several(choice("tensorflow", "onnx")),
+        "NAME",
+        "A template to start with the server, and not with the first model that needs it. Repeatable.",
+        repeatable=True,
+    )
     list_format: str = setting(
         "keyed",
         choice("keyed", "paged"),

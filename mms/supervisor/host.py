@@ -5,7 +5,8 @@ import itertools
 from mms.ipc.counters import InFlightCounters
 from mms.ipc.frames import Header
 from mms.ipc.paths import Paths
-from mms.loading.prepare import Loader
+from mms.loading.loader import Loader
+from mms.loading.planner import Planner
 from mms.settings.server import Settings
 from mms.supervisor.processes.children import Children
 from mms.supervisor.processes.launcher import Launcher
@@ -21,7 +22,8 @@ class Host:
         self.settings, self.paths = settings, paths
         self.children = Children(paths.run)
         self.launcher = Launcher(self.children)
-        self.loader = Loader(settings, paths, self.children.run)
+        self.loader = Loader(settings, paths)
+        self.planner = Planner(settings, paths, self.loader, self.children.run)
         self.memory = MemoryGuard(settings.memory_reserve_mb)
         self.gpus = Gpus()
         self.ports = Ports(settings.port_range, single_model=not settings.multi_model)

@@ -15,6 +15,7 @@ from mms.core.registration import Registration
 from mms.ipc.paths import Paths
 from mms.settings.server import Settings
 from mms.supervisor.assembly import Supervisor, supervising
+from mms.supervisor.host import Host
 from mms.supervisor.models.model import Model
 from mms.supervisor.processes.service import Service
 from mms.supervisor.resources import folders
@@ -71,23 +72,26 @@ async def _serve(settings: Settings, paths: Paths, listener: socket.socket, prel
 
 async def _start(supervisor: Supervisor, restored: list[Model], url: str, preload: Preload | None) -> None:
     host = supervisor.host
-    settings, template, greeting = host.settings, host.loader.default_template, ""
+    settings, greeting = host.settings, ""
     if not settings.is_loopback and not settings.token:
         log.warning("anyone who can reach %s can use the management routes; set --token to guard them", url)
     if settings.grpc_port:  # This comes before any load, so that no instance takes the port.
         await until(host.paths.grpc_listening.exists, math.inf)
+    await asyncio.gather(*(_warm(host, name) for name in settings.warm_templates))
     if settings.path is not None:
         await supervisor.load(Registration("model", settings.path))
     elif preload:
-        _, greeting = await asyncio.gather(host.launcher.warm(template), preload(supervisor, url))
-    else:
-        try:
-            await host.launcher.warm(template)
-        except Error as error:  # Models of other kinds may still work.
-            log.warning("%s", error)
+        greeting = await preload(supervisor, url)
     with contextlib.suppress(TimeoutError):  # One slow model must not keep the server unhealthy.
         async with asyncio.timeout(_RESTORE_S):
             await asyncio.gather(*(model.loaded() for model in restored), return_exceptions=True)
     supervisor.registry.publisher.mark_started()
     log.info("serving on %s in %s-model mode", url, "multi" if settings.multi_model else "single")
     print(greeting, end="", flush=True)
+
+
+async def _warm(host: Host, name: str) -> None:
+    try:
+        await host.launcher.warm(name)
+    except Error as error:  # Models of other kinds may still work.
+        log.warning("%s", error)

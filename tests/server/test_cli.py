@@ -15,7 +15,6 @@ import threading
 import pytest
 
 from tests.support.packing import write_files
-from tests.support.server import NO_TENSORFLOW
 from tests.support.system import MMS, free_ports, wait_for
 
 HOSTILE = "\x1b]0;owned\x07[/bold]"
@@ -173,7 +172,7 @@ def test_following_the_log_ends_quietly_with_its_pipe(server, echo):
 
 
 def test_a_store_behind_a_token(start_server, echo):
-    server = start_server("--store", echo.parent, "--token", "secret", env=NO_TENSORFLOW)
+    server = start_server("--store", echo.parent, "--token", "secret")
     mms = functools.partial(run, server.url)
     assert "--token" in mms("ls", code=1)
     assert mms("ls", "--store", "--token", "secret").splitlines()[1].split()[:2] == ["echo", "STORED"]

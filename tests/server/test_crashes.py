@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.support.faults import traffic, wait_for_more
-from tests.support.server import NO_TENSORFLOW, error_of, is_alive
+from tests.support.server import error_of, is_alive
 from tests.support.system import wait_for
 
 
@@ -56,7 +56,7 @@ def test_a_model_that_cannot_stay_up_fails_and_can_be_loaded_again(server, evalu
 
 
 def test_sagemaker_is_told_to_reload_a_failed_model(start_server, evaluating):
-    server = start_server(env=NO_TENSORFLOW | {"SAGEMAKER_MULTI_MODEL": "true"})
+    server = start_server(env={"SAGEMAKER_MULTI_MODEL": "true"})
     server.load("m", evaluating)
     break_for_good(server, evaluating)
     wait_for(lambda: server.describe("m")["status"] == "FAILED")
@@ -64,7 +64,7 @@ def test_sagemaker_is_told_to_reload_a_failed_model(start_server, evaluating):
 
 
 def test_ping_follows_a_single_model(start_server, evaluating, tmp_path):
-    server = start_server(evaluating, "--http-workers", 1, env=NO_TENSORFLOW)
+    server = start_server(evaluating, "--http-workers", 1)
     (evaluating / "handler.py").rename(tmp_path / "away")
     os.kill(server.workers("model")[0]["pid"], signal.SIGKILL)
     wait_for(lambda: server.get("/ping").status_code == 503)
@@ -73,7 +73,7 @@ def test_ping_follows_a_single_model(start_server, evaluating, tmp_path):
 
 
 def test_every_helper_process_is_replaced_and_all_end_with_the_supervisor(start_server, evaluating, gate):
-    server = start_server("--multi-model", "--http-workers", 1, env=NO_TENSORFLOW)
+    server = start_server("--multi-model", "--http-workers", 1)
     server.load("m", evaluating, threads=2)
     pid = server.invoke("m", data="os.getpid()").text
     for name in ("mms-template", "mms-http"):

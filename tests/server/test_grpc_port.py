@@ -21,7 +21,7 @@ from mms.protocols.tf_serving import protos, tensor_proto
 from tests.server.test_onnx import doubler
 from tests.support.faults import traffic, wait_for_more
 from tests.support.packing import write_files
-from tests.support.server import NO_TENSORFLOW, error_of
+from tests.support.server import error_of
 from tests.support.system import MMS, ROOT, free_ports, wait_for
 
 EXAMPLE = ROOT / "handlers" / "grpc_service"
@@ -372,7 +372,7 @@ def test_only_tf_servings_calls_and_reflection_import_its_package(start_server, 
 
 
 def test_reflection_describes_tf_serving_before_any_call(start_server):
-    server = start(start_server, "--multi-model", env=NO_TENSORFLOW)
+    server = start(start_server, "--multi-model")
     with server.channel:
         pool = DescriptorPool(ProtoReflectionDescriptorDatabase(server.channel))
         assert "Predict" in pool.FindServiceByName("tensorflow.serving.PredictionService").methods_by_name

@@ -7,7 +7,7 @@ import pytest
 
 from tests.jobs.support import PREDICTOR, calls, doubler, ended, items, report, results, submit
 from tests.support.packing import write_files
-from tests.support.server import NO_TENSORFLOW, error_of
+from tests.support.server import error_of
 from tests.support.system import MMS, ROOT, wait_for
 
 ECHO = """
@@ -129,7 +129,7 @@ def test_the_example_through_the_command(server, tmp_path):
 
 def test_kills_in_the_middle_of_enqueuing_lose_and_repeat_nothing(start_server, tmp_path):
     flags = ("--multi-model", "--state-dir", tmp_path / "state", "--http-workers", 1)
-    server = start_server(*flags, env=NO_TENSORFLOW)
+    server = start_server(*flags)
     server.load("double", doubler(tmp_path))
     assert server.get("/jobs").json() == {"jobs": []}
     assert not server.descendants("mms-jobs")
@@ -148,7 +148,7 @@ def test_kills_in_the_middle_of_enqueuing_lose_and_repeat_nothing(start_server, 
     (tmp_path / "in/a").write_text("-1\n")  # too late to be part of the job
     (tmp_path / "gate").unlink()
 
-    server = start_server(*flags, env=NO_TENSORFLOW)
+    server = start_server(*flags)
     wait_for(lambda: calls(tmp_path, "complete"), "the job to go on unasked")
     found = ended(server, job)
     assert (found["status"], found["batch_metrics"]["succeeded"]) == ("status_succeeded", 100)

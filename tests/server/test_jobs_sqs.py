@@ -7,7 +7,6 @@ import psutil
 import pytest
 
 from tests.jobs.support import calls, doubler, ended, report, submit
-from tests.support.server import NO_TENSORFLOW
 from tests.support.system import MMS, wait_for
 
 
@@ -37,7 +36,7 @@ def test_two_workers_share_a_job_in_s3_and_one_is_killed(
     bucket.put({"in/a.jsonl": b"1\r\n2\r\n3\r\n", "in/b.jsonl": b"-4\n5\n6", "in/notes.txt": b"no JSON"})
     flags = ("--job-queue", queue, "--allow-url", f"s3://{bucket.name}", "--job-visibility", 2)
     workers = [start_worker(doubler(tmp_path / name), *flags) for name in "ab"]
-    server = start_server("--multi-model", "--http-workers", 1, *flags, env=NO_TENSORFLOW)
+    server = start_server("--multi-model", "--http-workers", 1, *flags)
     (tmp_path / "gate").touch()
     job = submit(
         server,

@@ -186,3 +186,9 @@ def test_the_front_end_passes_the_conformance_cases(server, conformance):
     refused = server.try_load("bad", conformance / "models" / "bad_half_plus_two")
     assert refused.status_code >= 400
     assert "saved_model.pb" in refused.json()["error"]
+
+
+def test_a_template_starts_with_its_first_model_unless_it_is_warmed(start_server):
+    assert not start_server("--multi-model", "--http-workers", 1).descendants("mms-template")
+    warmed = start_server("--multi-model", "--http-workers", 1, "--warm-templates", "onnx")
+    assert len(warmed.descendants("mms-template")) == 1

@@ -5,7 +5,7 @@ import tarfile
 
 from tests.server.test_cortex import project
 from tests.sources import web
-from tests.support.server import NO_TENSORFLOW, error_of
+from tests.support.server import error_of
 from tests.support.system import wait_for
 
 site = web.site
@@ -40,7 +40,7 @@ def test_urls_load_only_under_the_prefixes(bucket, site, start_server):
         "/ok/out": "/m.tar.gz",
         "/m.tar.gz": archive(),
     }
-    server = start_server("--multi-model", "--allow-url", s3, "--allow-url", http, env=NO_TENSORFLOW)
+    server = start_server("--multi-model", "--allow-url", s3, "--allow-url", http)
     for index, url in enumerate(
         [f"{s3}/folder", f"{s3}/m.tar.gz", f"{http}/m.tar.gz", f"{http}/in?key=secret"]
     ):

@@ -11,7 +11,7 @@ import pytest
 from mms.system.cgroups import _folders
 from tests.support.faults import traffic, wait_for_more
 from tests.support.packing import write_files
-from tests.support.server import NO_TENSORFLOW, error_of
+from tests.support.server import error_of
 from tests.support.system import wait_for
 
 GREEDY = """
@@ -61,9 +61,7 @@ def test_a_load_that_outgrows_the_container_evicts_only_from_the_store(
     for name, blocks in (("a", 110), ("b", 110), ("huge", 512)):
         write_files(tmp_path / "store" / name, {"handler.py": GREEDY.format(blocks=blocks)})
     prefix = ["sh", "-c", f'echo $$ > {small_cgroup}/cgroup.procs; exec "$@"', "-"]
-    server = start_server(
-        "--store", tmp_path / "store", "--http-workers", 1, env=NO_TENSORFLOW, prefix=prefix
-    )
+    server = start_server("--store", tmp_path / "store", "--http-workers", 1, prefix=prefix)
     server.load("neighbour", evaluating)
     pid = server.workers("neighbour")[0]["pid"]
     assert [server.invoke(name).text for name in "ab"] == ["ok", "ok"]
@@ -103,14 +101,14 @@ def pack(folder, archive):
 def test_an_archive_that_fills_the_disk_gets_507_and_leaves_nothing(
     small_disk, start_server, evaluating, tmp_path
 ):
-    server = start_server("--multi-model", "--state-dir", small_disk, "--http-workers", 1, env=NO_TENSORFLOW)
+    server = start_server("--multi-model", "--state-dir", small_disk, "--http-workers", 1)
     (evaluating / "padding").write_bytes(bytes(20 * 2**20))
     assert "No space left" in error_of(server.try_load("m", pack(evaluating, tmp_path / "m.tar.gz")), 507)
     assert list((small_disk / "mms-work").iterdir()) == []
 
 
 def test_on_a_full_disk_models_serve_and_unload(small_disk, start_server, evaluating):
-    server = start_server("--multi-model", "--state-dir", small_disk, "--http-workers", 1, env=NO_TENSORFLOW)
+    server = start_server("--multi-model", "--state-dir", small_disk, "--http-workers", 1)
     for name in "ab":
         server.load(name, evaluating)
     with pytest.raises(OSError, match="No space"):
@@ -125,7 +123,7 @@ def test_on_a_full_disk_models_serve_and_unload(small_disk, start_server, evalua
 @pytest.fixture(scope="module")
 def _limited(start_lasting_server):
     limits = ("--max-body-mb", 1, "--max-archive-entries", 20, "--max-models", 1)
-    server = start_lasting_server("--multi-model", *limits, "--http-workers", 1, env=NO_TENSORFLOW)
+    server = start_lasting_server("--multi-model", *limits, "--http-workers", 1)
     yield server
     server.stop()
 

@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
-from tests.support.server import NO_TENSORFLOW, error_of
+from tests.support.server import error_of
 
 
 def test_models_and_their_settings_come_back_within_the_limit(start_server, evaluating, tmp_path):
     flags = ("--multi-model", "--state-dir", tmp_path / "state", "--http-workers", 1)
-    server = start_server(*flags, env=NO_TENSORFLOW)
+    server = start_server(*flags)
     shutil.copytree(evaluating, server.folder / "relative")
     broken = shutil.copytree(evaluating, tmp_path / "broken")
     server.load("kept", "relative", min_worker=2)
@@ -23,7 +23,7 @@ def test_models_and_their_settings_come_back_within_the_limit(start_server, eval
 
     server.stop(signal.SIGKILL)
     shutil.rmtree(broken)
-    server = start_server(*flags, "--max-models", 2, env=NO_TENSORFLOW)
+    server = start_server(*flags, "--max-models", 2)
     assert list(server.get("/models").json()) == ["broken", "kept", "surplus"]
     assert (server.invoke("kept", data="1 + 2").text, len(server.workers("kept"))) == ("3", 2)
     assert "--max-models" in error_of(server.invoke("surplus"), 503)

@@ -3,7 +3,6 @@
 import psutil
 
 from tests.support.packing import write_files
-from tests.support.server import NO_TENSORFLOW
 from tests.support.system import wait_for
 
 FILES = {
@@ -33,7 +32,7 @@ def leave_work_running(server, name, folder):
 
 
 def test_post_predict_outlasts_an_unload_and_a_scaling_down(start_server, tmp_path, pool):
-    server = start_server("--multi-model", "--http-workers", 1, env=NO_TENSORFLOW)
+    server = start_server("--multi-model", "--http-workers", 1)
     folder, pids = write_files(tmp_path / "api", FILES), []
     for name in ("unloaded", "scaled"):
         server.load(name, folder)
@@ -50,9 +49,7 @@ def test_post_predict_outlasts_an_unload_and_a_scaling_down(start_server, tmp_pa
 def test_post_predict_counts_as_use_and_outlasts_sigterm(start_server, tmp_path):
     for name in "abc":
         write_files(tmp_path / "store" / name, FILES)
-    server = start_server(
-        "--store", tmp_path / "store", "--max-models", 2, "--http-workers", 1, env=NO_TENSORFLOW
-    )
+    server = start_server("--store", tmp_path / "store", "--max-models", 2, "--http-workers", 1)
     pid = leave_work_running(server, "a", tmp_path)
     assert [server.get(f"/predictions/{name}").status_code for name in "bc"] == [200, 200]
     assert set(server.get("/models").json()) == {"a", "c"}

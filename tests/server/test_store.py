@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.faults import traffic, wait_for_more
 from tests.support.packing import write_files
-from tests.support.server import NO_TENSORFLOW, error_of
+from tests.support.server import error_of
 from tests.support.system import is_listening, wait_for
 
 HANDLER = """
@@ -323,9 +323,7 @@ def test_cached_models_outlast_the_store(server, store):
 def test_under_sagemaker_the_platform_evicts(start_server, tmp_path):
     for name in "ab":
         publish(tmp_path, name)
-    server = start_server(
-        "--store", tmp_path, "--max-models", 1, env=NO_TENSORFLOW | {"SAGEMAKER_MULTI_MODEL": "true"}
-    )
+    server = start_server("--store", tmp_path, "--max-models", 1, env={"SAGEMAKER_MULTI_MODEL": "true"})
     assert server.invoke("a").text == "a"
     assert error_of(server.invoke("b"), 507).startswith("Memory exhausted")
 
@@ -341,7 +339,6 @@ def test_a_bucket_is_followed_and_idle_models_go(start_server, bucket):
         1.5,
         "--http-workers",
         1,
-        env=NO_TENSORFLOW,
     )
     with traffic(lambda: time.sleep(0.01) or server.invoke("m").text, clients=1) as answers:
         bucket.put({"models/m/handler.py": textwrap.dedent(HANDLER).format(answer="second")})

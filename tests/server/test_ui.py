@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.packing import write_files
-from tests.support.server import NO_TENSORFLOW, error_of
+from tests.support.server import error_of
 
 MARKUP = "<img src=/x onerror=alert(1)><b>bold</b>"
 ECHO = "def handle(data, context):\n    return data and [each['body'] for each in data]\n"
@@ -171,7 +171,7 @@ def test_a_single_model_server_with_a_token(start_server, visit, echo):
 
 
 def test_looking_at_the_store_loads_nothing(start_server, visit, echo):
-    server = start_server("--store", echo.parent, "--http-workers", 1, env=NO_TENSORFLOW)
+    server = start_server("--store", echo.parent, "--http-workers", 1)
     page = visit(server)
     button(page, "echo").click()
     expect(page.locator("#state")).to_have_text("Stored")

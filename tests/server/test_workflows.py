@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.packing import write_files
-from tests.support.server import NO_TENSORFLOW, error_of
+from tests.support.server import error_of
 from tests.support.system import ROOT, wait_for
 
 EXAMPLE = ROOT / "handlers" / "workflow_text"
@@ -133,7 +133,7 @@ def test_the_store_the_roots_and_a_restart(start_server, tmp_path, double):
     root = tmp_path / "root"
     archive = shutil.make_archive(root / "text", "gztar", EXAMPLE)
     flags = ("--store", store, "--model-root", root, "--state-dir", tmp_path / "state", "--http-workers", 1)
-    server = start_server(*flags, env=NO_TENSORFLOW)
+    server = start_server(*flags)
     assert server.predict("flow", [1]) == [4]
     write_files(root, {"out.json": json.dumps(calling("w", "../double"))})
     for body in (
@@ -145,7 +145,7 @@ def test_the_store_the_roots_and_a_restart(start_server, tmp_path, double):
     register(server, url=archive)
     register(server, name="inline", workflow={"out": ["flow", "in"]})
     server.stop()
-    server = start_server(*flags, env=NO_TENSORFLOW)
+    server = start_server(*flags)
     assert (server.predict("text", TEXT), server.predict("inline", [1])) == (COUNTS, [4])
     stored = json.loads((tmp_path / "state" / "registrations.json").read_text())["models"]
     assert {each["name"] for each in stored} == {"text", "inline"}

@@ -11,9 +11,6 @@ import requests
 
 from tests.support.system import MMS, free_ports, wait_for
 
-# A server with these variables starts without importing TensorFlow, and cannot load a SavedModel.
-NO_TENSORFLOW = {"MMS_ENGINE": "binary", "MMS_ENGINE_BINARY": "false"}
-
 
 class Server:
     def __init__(self, folder, flags, env, prefix=()):

@@ -108,7 +108,7 @@ class Admission:
     async def _load(self, model: Model, took_slot: bool) -> None:
         began = time.monotonic()
         try:
-            model.plan = await self._host.loader.prepare(model.registration, model.work_dir)
+            model.plan = await self._host.planner.prepare(model.registration, model.work_dir)
             for step in self.before_start:
                 model.plan = await step(model, model.plan)
             for note in model.plan.notes:

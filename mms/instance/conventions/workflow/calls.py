@@ -3,14 +3,12 @@
 import dataclasses
 from collections.abc import Callable
 
-import orjson
-
 from mms.catalog import Trait
 from mms.client.client import Client
 from mms.client.link import never
 from mms.core import attributes
 from mms.core.errors import Error, NotFound
-from mms.ipc.messages import Request, Response
+from mms.ipc.messages import Request, Response, error_text
 from mms.ipc.plan import InstanceSpec
 from mms.ipc.state import ModelRecord
 from mms.workflows.payload import Payload
@@ -71,9 +69,4 @@ class Calls:
 
 def raise_for_status(reply: Response) -> None:
     if reply.status >= 400:
-        body = reply.read()
-        try:
-            cause = str(orjson.loads(body)["error"])
-        except (ValueError, LookupError, TypeError):
-            cause = body[:1000].decode(errors="replace")
-        raise Error(cause, reply.status)
+        raise Error(error_text(reply.read()), reply.status)

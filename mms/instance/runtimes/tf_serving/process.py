@@ -18,6 +18,7 @@ from mms.core.errors import Code, Error, PortTaken, StatusError
 from mms.core.tfs_routes import Route
 from mms.instance import gpu
 from mms.instance.runtimes.tf_serving.config import command_line
+from mms.ipc.messages import error_text
 from mms.ipc.plan import InstanceSpec
 from mms.system import processes
 
@@ -62,11 +63,7 @@ class Child:
             raise Error(f"TF Serving did not answer: {error!r}", 502) from None
         if status == 200:
             return reply
-        try:
-            message = orjson.loads(reply)["error"]
-        except (ValueError, LookupError, TypeError):
-            message = reply.decode(errors="replace")
-        raise Error(message, status)
+        raise Error(error_text(reply), status)
 
     @property
     def has_grpc(self) -> bool:
