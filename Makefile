@@ -16,7 +16,7 @@ run: $(VENV)/.installed
 # The tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile the package anew.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q mms
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not heavy"
 
 soak: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.soak --seconds $(SOAK_SECONDS) --seed $(SOAK_SEED)
@@ -36,9 +36,9 @@ check-deploy: $(VENV)/.installed-dev
 		--channel conda-forge kubernetes-server kubernetes-client etcd openssl nginx=1.30
 	PATH="$(CURDIR)/build/kubernetes/sbin:$(CURDIR)/build/kubernetes/bin:$$PATH" $(BIN)/pytest tests/deploy/check_manifests.py tests/deploy/test_proxy.py
 
-# Serves ResNet-50, which takes long to export, and MiniLM, which it downloads.
+# The tests that import large frameworks. One of them downloads MiniLM.
 check-models: $(VENV)/.installed-dev
-	$(BIN)/pytest tests/server/check_real_models.py
+	$(BIN)/pytest -n 2 --dist loadfile -m heavy
 
 # Builds the CPU image from the last commit, and runs it. Needs root, buildah, debootstrap, bubblewrap and curl.
 check-image: $(VENV)/.installed-dev

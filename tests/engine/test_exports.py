@@ -221,6 +221,7 @@ server.stop(None)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="templates fork only on Linux")
+@pytest.mark.heavy
 def test_forked_child_serves_and_can_import_tensorflow(models, tmp_path):
     command = [sys.executable, "-c", FORK_AND_IMPORT, models / "half", f"unix:{tmp_path}/s"]
     result = subprocess.run(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}, check=False)

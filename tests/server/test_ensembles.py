@@ -87,6 +87,7 @@ def test_feedback_finds_the_instance_that_answered(server, register):
     assert [teach(server, id=each, labels=[1, 2]).status_code for each in ids] == [200] * 8
 
 
+@pytest.mark.heavy
 def test_the_digits_example(server, tmp_path):
     script = ROOT / "handlers" / "ensemble_digits" / "compare.py"
     printed = subprocess.check_output([sys.executable, script, server.url, tmp_path], text=True)

@@ -217,6 +217,7 @@ def train(folder, script):
     return json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=folder))
 
 
+@pytest.mark.heavy
 def test_the_scikit_learn_example(server, tmp_path):
     folder = example("sklearn_classifier", tmp_path)
     script = """

@@ -1,4 +1,4 @@
-"""Full-size models, each against its own framework: `make check-models`.
+"""Full-size models, each against its own framework.
 
 `make test` leaves these out, because one takes most of a minute to export and the other is downloaded.
 """
@@ -7,7 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pytest
 from huggingface_hub import hf_hub_download
+
+pytestmark = pytest.mark.heavy
 
 
 def test_resnet50_equals_tensorflow(server, resnet50):
