@@ -7,6 +7,7 @@ import sys
 
 from mms import __version__
 from mms.cli import exits, output
+from mms.core import logs
 from mms.core.errors import Error
 
 # Each is a module of this package with `run(argv) -> int`, imported only when chosen,
@@ -47,6 +48,7 @@ def main() -> None:
         code = _dispatch(sys.argv[1:])
         print(end="", flush=True)  # A closed pipe must show here, and not as the interpreter exits.
     except Error as error:
+        logs.flush()
         print(f"mms: {output.escaped(error.message)}", file=sys.stderr)
         code = exits.code_of(error)
     except KeyboardInterrupt:

@@ -4,6 +4,7 @@ import enum
 from typing import Any, Self
 
 NO_SUCH_MODEL_HEADER = "x-no-such-model"  # An HTTP reply has it if its error is a NoSuchModel.
+_MAX_MESSAGE = 16 * 1024
 
 
 class Code(enum.IntEnum):
@@ -63,6 +64,14 @@ _CODES = {
 }
 
 
+def shortened(text: str, limit: int = _MAX_MESSAGE) -> str:
+    """The text, or else its start and its end. Shared processes handle it, so it must stay cheap."""
+    if len(text) <= limit:
+        return text
+    kept = limit // 2 - 32
+    return f"{text[:kept]} [{len(text) - 2 * kept} characters left out] {text[-kept:]}"
+
+
 class Error(Exception):
     """A failure whose message names the cause and is fit to show to a user."""
 
@@ -70,7 +79,7 @@ class Error(Exception):
 
     def __init__(self, message: str, status: int | None = None) -> None:
         # File names and request text can hold lone surrogates, which JSON encoders refuse.
-        self.message = message.encode(errors="backslashreplace").decode()
+        self.message = shortened(message.encode(errors="backslashreplace").decode())
         self.status = status or self.status
         self.code = _CODES.get(self.status, Code.INTERNAL)
 

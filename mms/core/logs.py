@@ -1,21 +1,32 @@
 """One log stream, on standard error."""
 
+import contextlib
 import json
 import logging
+import os
 import re
+import stat
+import sys
 from datetime import UTC, datetime
 
+from mms.core.log_writer import LogWriter
+
 OUTPUT = "mms.output"  # This logger gets what models print.
-REQUEST_MARK = "\x1erequest="  # An instance prints this in an error line, before the request's id.
+# An instance prints its supervisor's mark in an error line, before the request's id. It is random, so that
+# no text that a handler prints can pass for it.
+request_mark = f"\x1e{os.urandom(8).hex()}="
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 _URL_USER = re.compile(r"(?<=://)[^/@\s]{1,2048}@")
-_URL_QUERY = re.compile(r"(://[^\s?]{1,2048}\?)[^\s'\"]+")
+# It also matches a URL without a query, so that no text is scanned twice.
+_URL = re.compile(r"(://[^\s?]*)(\?[^\s'\"]+)?")
 
 
 def redact(text: str) -> str:
     """The text without the passwords and signatures of its URLs."""
-    return _URL_QUERY.sub(r"\1***", _URL_USER.sub("***@", text)) if "://" in text else text
+    if "://" not in text:
+        return text
+    return _URL.sub(lambda url: f"{url[1]}?***" if url[2] else url[1], _URL_USER.sub("***@", text))
 
 
 def conceal(text: str, token: str | None) -> str:
@@ -52,7 +63,7 @@ def printable(text: str) -> str:
 
 
 def configure(level: str, log_format: str, token: str | None) -> None:
-    handler = logging.StreamHandler()
+    handler = _handler()
     handler.setFormatter(_Formatter(log_format, token))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
@@ -60,9 +71,24 @@ def configure(level: str, log_format: str, token: str | None) -> None:
     logging.getLogger(OUTPUT).setLevel(logging.INFO)
 
 
+def _handler() -> logging.Handler:
+    """A file takes each line at once. Anything else has a reader, who must not hold up the server."""
+    with contextlib.suppress(OSError, AttributeError):
+        if not stat.S_ISREG(os.fstat(descriptor := sys.stderr.fileno()).st_mode):
+            return LogWriter(descriptor)
+    return logging.StreamHandler()
+
+
+def flush() -> None:
+    """Give queued lines a moment to be written. A normal exit does this by itself."""
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, LogWriter):
+            handler.flush()
+
+
 def log_output(model: str, line: str) -> None:
     """Log a line that a model's process printed."""
-    line, _, request_id = line.partition(REQUEST_MARK)
+    line, _, request_id = line.partition(request_mark)
     level = logging.ERROR if request_id else logging.INFO
     logging.getLogger(OUTPUT).log(level, "%s", line, extra={"model": model, "request_id": request_id})
 

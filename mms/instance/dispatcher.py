@@ -1,6 +1,7 @@
 """Runs an instance's requests on a pool of threads that grows on demand."""
 
 import contextlib
+import math
 import socket
 import threading
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
+from mms.catalog import OWN_GRPC
 from mms.core.errors import DeadlineExceeded, Error, to_wire
 from mms.instance import metrics, user_code
 from mms.instance.fork_guard import exit_if_forked
@@ -23,6 +25,9 @@ from mms.ipc.messages import Response, pack_response
 from mms.ipc.plan import InstanceSpec
 from mms.system import processes
 
+_WAITING = math.inf  # As a request's start time, this says that it waits for a reader, and cannot overrun.
+_MIN_GRPC_READER_S = 60.0
+
 
 class Dispatcher:
     """The thread that reads a request also runs it, so no request is handed between threads."""
@@ -34,6 +39,7 @@ class Dispatcher:
         # Tensors are batched across threads, so those must run side by side however quick they are.
         self._reader = ReaderLock(plan.threads, plan.settings.batch_size == 1, self._start_thread)
         self._batch_size, self._batch_delay_s = plan.requests_per_call, plan.settings.max_batch_delay / 1000
+        self._grpc_reader_s = max(plan.settings.timeout, _MIN_GRPC_READER_S)
         self._busy: set[int] = set()
         self._finishing = False
         self._queue_time = metrics.histogram("mms_queue_seconds", metric_files.SECONDS)
@@ -122,6 +128,9 @@ class Dispatcher:
         metrics.note_batch(len(batch))
         # Streams go last, so that no whole reply waits for one.
         answered = sorted(zip(batch, results, strict=True), key=lambda each: _is_stream(each[1]))
+        if _is_stream(answered[-1][1]):
+            for slot, item in batch:
+                self._running.begin(slot, item.request_number, _WAITING)
         for (slot, item), result in answered:
             self._compute_time.observe(took)
             self._reply(slot, item, result)
@@ -146,7 +155,10 @@ class Dispatcher:
                 if isinstance(result.body, bytes):
                     _send(item, head, result.body)
                 else:
-                    self._stream(slot, item, head, result.body)
+                    # The front end hangs up on a client that reads too slowly. gRPC has no such rule.
+                    limit = self._grpc_reader_s if item.request.operation == OWN_GRPC else None
+                    with self._listener.sending_within(item.channel, limit):
+                        self._stream(slot, item, head, result.body)
             except Exception as cause:
                 result = user_code.as_error(cause)
         if isinstance(result, Error):
@@ -155,16 +167,21 @@ class Dispatcher:
 
     def _stream(self, slot: int, item: QueuedRequest, head: Header, chunks: Iterator[bytes]) -> None:
         """The head goes with the first chunk, so a generator that fails at once still gets its status."""
+        self._running.begin(slot, item.request_number, monotonic())
         try:
             for chunk in chunks:
                 exit_if_forked()
-                self._running.begin(slot, item.request_number, monotonic())
+                self._running.begin(slot, item.request_number, _WAITING)
                 if not _send(item, head | {"more": True}, chunk):
                     return
                 self._running.begin(slot, item.request_number, monotonic())
                 head = {}
+            exit_if_forked()
+            self._running.begin(slot, item.request_number, _WAITING)
             _send(item, head)
         finally:
+            exit_if_forked(1)
+            self._running.begin(slot, item.request_number, monotonic())
             if close := getattr(chunks, "close", None):
                 close()
 

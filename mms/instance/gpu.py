@@ -20,26 +20,31 @@ _OUT_OF_MEMORY = (
     "Out of memory allocating",
     "RESOURCE_EXHAUSTED: Out of memory",
     "OOM when allocating",
+    "Dst tensor is not initialized",
 )
+_MIN_DRIVER = 525
 
 _fell_back = threading.Event()
 
 
 def fall_back_to_cpu(device: Device, reason: str) -> None:
     """Raises Error if the model asked for the GPU. Does nothing if it was given none."""
-    if device.gpu is None:
+    if not device.is_gpu:
         return
+    name = "the MIG slice" if device.has_slice else f"GPU {device.gpu}"
+    if device.driver and (major := device.driver.partition(".")[0]).isdigit() and int(major) < _MIN_DRIVER:
+        reason = f"the driver is {device.driver}, and CUDA 12 needs {_MIN_DRIVER} or newer ({reason})"
     if device.required:
-        raise Error(f"the model asked for a GPU, and cannot use GPU {device.gpu}: {reason}")
+        raise Error(f"the model asked for a GPU, and cannot use {name}: {reason}")
     if not _fell_back.is_set():
         _fell_back.set()
-        print(f"Running on the CPU, and not on GPU {device.gpu}: {reason}", file=sys.stderr)
+        print(f"Running on the CPU, and not on {name}: {reason}", file=sys.stderr)
 
 
 def confirm(spec: InstanceSpec) -> bool:
     """Whether the loaded model has a GPU. Runtimes have checked for themselves; this checks a handler."""
     device = spec.device
-    if device.gpu is None:
+    if not device.is_gpu:
         return False
     if Trait.TENSORS not in spec.plan.traits:
         # Starting CUDA costs time and memory, so only a model that asked for it pays.
@@ -65,7 +70,7 @@ def is_out_of_memory(cause: BaseException) -> bool:
 
 def shortage(cause: str, device: Device) -> Exhausted:
     """Frameworks seldom say which memory ran out. A model that has a GPU most likely filled that."""
-    on_gpu = device.gpu is not None and not _fell_back.is_set()
+    on_gpu = device.is_gpu and not _fell_back.is_set()
     return Exhausted(cause, Resource.GPU_MEMORY if on_gpu else Resource.MEMORY)
 
 

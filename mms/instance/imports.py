@@ -5,7 +5,9 @@ import os
 import site
 import sys
 from collections.abc import Sequence
-from importlib.machinery import PathFinder
+from importlib.machinery import PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType
 
 _KEPT = sys.stdlib_module_names | {"__main__", "mms"}
 
@@ -21,6 +23,26 @@ def activate(import_path: Sequence[str]) -> None:
     sys.path[:] = [*import_path, *added, *rest]
     _forget_shadowed(added)
     importlib.invalidate_caches()  # Namespace packages then look for their parts again.
+
+
+def read_sources_from(copies: str) -> None:
+    """Run each module as it was when the model was loaded. Its `__file__` stays the same."""
+    get_code = SourceFileLoader.get_code
+
+    def get_loaded_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
+        loaded = _read(copies + os.path.abspath(self.path))
+        if loaded is None or loaded == _read(self.path):  # The file may have bytecode, which is quicker.
+            return get_code(self, fullname)
+        return self.source_to_code(loaded, self.path)
+
+    SourceFileLoader.get_code = get_loaded_code  # type: ignore[assignment, method-assign]
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return None
 
 
 def _run_pth_files(folder: str) -> None:

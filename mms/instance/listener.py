@@ -1,10 +1,12 @@
 """The instance's Unix socket, on which each connection carries one request at a time."""
 
+import contextlib
 import heapq
 import os
 import select
 import socket
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -43,7 +45,7 @@ class RequestListener:
         self.queue: list[tuple[float, int]] = []  # This is a heap of arrival times with descriptors.
         self._starts: dict[int, tuple[Header, bytes, int]] = {}  # These are the queued frames, so far.
         self._next_poll = 0.0
-        self._socket_timeout = struct.pack("ll", int(timeout_s) + 1, 0)
+        self._socket_timeout = _as_timeval(timeout_s)
         os.register_at_fork(after_in_child=self._close)
 
     def take(self, until: float | None = None) -> QueuedRequest | None:
@@ -72,6 +74,15 @@ class RequestListener:
                 return QueuedRequest(
                     channel, header["request_number"], sent, Request(body, *header["request"])
                 )
+
+    @contextlib.contextmanager
+    def sending_within(self, channel: Channel, timeout_s: float | None) -> Iterator[None]:
+        """Give each send another time limit, or none. Any thread may use this."""
+        channel.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _as_timeval(timeout_s))
+        try:
+            yield
+        finally:
+            channel.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, self._socket_timeout)
 
     def _poll(self, timeout: float | None) -> None:
         """Queue every request that has been sent, since the order of ready sockets means nothing."""
@@ -114,6 +125,10 @@ class RequestListener:
         self._listener.close()
         for channel in self._channels.values():
             channel.close()
+
+
+def _as_timeval(timeout_s: float | None) -> bytes:
+    return struct.pack("ll", 0 if timeout_s is None else int(timeout_s) + 1, 0)
 
 
 def _has_hung_up(connection: socket.socket) -> bool:

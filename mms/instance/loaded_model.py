@@ -78,6 +78,8 @@ def _enter_folder(plan: Plan) -> None:
     if plan.convention.module:
         importlib.import_module(plan.convention.module)
     imports.activate(plan.import_path)
+    if plan.source_copies:
+        imports.read_sources_from(plan.source_copies)
     os.chdir(plan.folder)
     # Bytecode is checked by size and whole seconds, so a quickly edited script could run stale.
     sys.dont_write_bytecode = True

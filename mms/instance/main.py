@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from mms.catalog import Trait
+from mms.core import logs
 from mms.core.errors import Code, Error, Exhausted, Resource, StatusError, to_wire
 from mms.instance import fork_guard, forking, gpu, metrics, thread_pools, user_code
 from mms.instance.dispatcher import Dispatcher
@@ -46,6 +47,8 @@ def _live(supervisor: int, control: Channel, spec: InstanceSpec, preloaded: Load
     plan = spec.plan
     processes.set_process_name(f"mms:{plan.name}")
     fork_guard.mark_instance()
+    logs.request_mark = spec.request_mark
+    _write_stacks_on_signal(spec)
     metrics.open_in(spec.paths.instance(spec.id))
     try:
         if not preloaded:
@@ -80,6 +83,13 @@ def _live(supervisor: int, control: Channel, spec: InstanceSpec, preloaded: Load
     here, beside = duties if Trait.USER_CODE in plan.traits and plan.threads == 1 else reversed(duties)
     threading.Thread(target=beside, daemon=True).start()
     here()
+
+
+def _write_stacks_on_signal(spec: InstanceSpec) -> None:
+    """The handler is in C, so it also runs while native code holds the interpreter."""
+    with contextlib.suppress(OSError):
+        file = os.open(spec.paths.stacks(spec.id), os.O_WRONLY | os.O_CREAT, 0o600)
+        faulthandler.register(processes.STACKS_SIGNAL, file, all_threads=True, chain=True)
 
 
 def _explain(cause: Exception, device: Device) -> Error:

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mms.core.errors import Error, Exhausted, Resource
-from mms.core.logs import REQUEST_MARK
+from mms.core import logs
+from mms.core.errors import Error, Exhausted, Resource, shortened
 from mms.instance import gpu
 from mms.instance.fork_guard import exit_if_forked
 from mms.service import PredictionException
@@ -42,8 +42,9 @@ def report(cause: Exception) -> None:
     ids = ",".join(
         filter(None, (each.headers.get("x-request-id") for each in getattr(running, "requests", ())))
     )
-    suffix = f"{REQUEST_MARK}{ids}\n" if ids else "\n"
-    sys.stderr.write("".join(line + suffix for line in describe_failure(cause).split("\n")))
+    suffix = f"{logs.request_mark}{ids}\n" if ids else "\n"
+    lines = (shortened(each, 4096) for each in shortened(describe_failure(cause), 65536).split("\n"))
+    sys.stderr.write("".join(line + suffix for line in lines))
     exit_if_forked(1)
 
 

@@ -66,6 +66,9 @@ class Paths:
     def activity(self, instance_id: int) -> Path:
         return self.instance(instance_id) / "activity"
 
+    def stacks(self, instance_id: int) -> Path:
+        return self.instance(instance_id) / "stacks"
+
 
 class JobPaths(Paths):
     """The same server, as seen by a client of the models that jobs have to themselves."""

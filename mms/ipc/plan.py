@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mms.catalog import NO_CODE, ConventionSpec, RuntimeSpec, Trait
+from mms.core import logs
 from mms.ipc.paths import Paths
 from mms.settings.model import ModelSettings
 from mms.system.processes import IS_LINUX
@@ -26,6 +27,7 @@ class Plan:
     job_spec: dict[str, Any] | None = None  # This is set if a batch job has the model to itself.
     descriptors: bytes = b""  # This is the FileDescriptorSet of the model's own gRPC service.
     import_path: tuple[str, ...] = ()
+    source_copies: str | None = None  # It has user code as it was loaded, each file under its whole path.
     version: str | None = None  # The model's own files name this.
     notes: tuple[str, ...] = ()  # These tell a user how the model was loaded.
     weight_bytes: int = 0  # An instance needs at least this much memory.
@@ -62,6 +64,12 @@ class Device:
     gpu: int | None = None  # This is nvidia-smi's number. The instance sees only this GPU, as number 0.
     required: bool = False  # The model asked for a GPU, so it must fail if it cannot use this one.
     environment: dict[str, str] = field(default_factory=dict)
+    has_slice: bool = False  # It inherits a MIG slice, which has no number.
+    driver: str | None = None  # This is the version of NVIDIA's driver.
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.gpu is not None or self.has_slice
 
 
 @dataclass(frozen=True)
@@ -75,3 +83,4 @@ class InstanceSpec:
     grpc_port: int | None
     device: Device = field(default_factory=Device)
     is_parent: bool = False  # It loads the model and serves nothing, so that instances can be its forks.
+    request_mark: str = field(default_factory=lambda: logs.request_mark)

@@ -4,13 +4,14 @@ A guess that is too high would refuse a model that works. So of the files beside
 checkpoints or the same weights in several formats, only the largest set of shards counts.
 """
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from mms.catalog import MODEL_SUFFIXES
-from mms.core.units import MIB
+from mms.loading import external_data
 from mms.loading.detected import DetectedModel
 from mms.loading.tree import walk
 
@@ -19,7 +20,6 @@ _SUFFIXES = (
     *(".pkl", ".pickle", ".joblib", *MODEL_SUFFIXES),
 )
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+")
-_MAX_GRAPH_BYTES = 32 * MIB  # A larger file holds its weights itself.
 
 
 def weight_bytes(detected: DetectedModel) -> int:
@@ -38,13 +38,9 @@ def weight_bytes(detected: DetectedModel) -> int:
 
 def _files_of(version: Path) -> Iterator[Path]:
     yield from (version, version / "saved_model.pb", *version.glob("variables/*"))
-    if version.is_file() and _size(version) <= _MAX_GRAPH_BYTES:
-        # A graph whose weights are in other files names them. A lone link stands for a file elsewhere.
-        graph, siblings = version.read_bytes(), [*version.parent.iterdir()]
-        siblings = siblings if len(siblings) > 1 else [*version.resolve().parent.iterdir()]
-        others = (each for each in siblings if not each.name.endswith(MODEL_SUFFIXES))
-        yield from (each for each in others if _size(each) > MIB and bytes(Path(each.name)) in graph)
+    if version.is_file():
+        yield from external_data.named_by(external_data.graph_path(version))
 
 
 def _size(file: Path) -> int:
-    return file.stat().st_size if file.is_file() else 0
+    return file.stat().st_size if os.path.isfile(file) else 0

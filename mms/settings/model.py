@@ -73,6 +73,12 @@ class ModelSettings:
         "",
         "Load a CPU Python handler once and fork its instances, which then share its memory.",
     )
+    copy_files: bool = setting(
+        True,
+        boolean,
+        "",
+        "Run a local model from private copies of its files. Default: on, except for SageMaker's loads.",
+    )
     pinned: bool = setting(False, boolean, "", "Never evict this model once the store has loaded it.")
     version_policy: str | None = setting(
         None,

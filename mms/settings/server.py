@@ -301,6 +301,8 @@ def resolve(
     chosen["multi_model"] = path is None
     chosen = sagemaker.defaults(environment, chosen) | chosen
 
+    if managed := path is None and sagemaker.is_platform_managed(environment):
+        chosen.setdefault("copy_files", False)  # The platform owns the files, and never changes them.
+
     model = ModelSettings(**{name: chosen.pop(name) for name in MODEL_SETTINGS if name in chosen})
-    managed = path is None and sagemaker.is_platform_managed(environment)
     return Settings(**chosen, model=model, path=path, platform_managed=managed)

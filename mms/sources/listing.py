@@ -1,7 +1,8 @@
 """Which models a store holds, and what each consists of."""
 
+import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from mms.core.names import NAME
 from mms.sources import local
@@ -17,9 +18,9 @@ def snapshot(url: str, allowed: Sequence[str] | None = None) -> Snapshot | None:
     return source_of(url).scan(url, allowed)
 
 
-def entries(store_url: str) -> dict[str, str]:
-    """The URL of each model, by name. Raises Unavailable."""
-    return _models(store_url, source_of(store_url).children(store_url))
+def entries(store_url: str, misnamed: Callable[[str], object] = str) -> dict[str, str]:
+    """The URL of each model, by name. `misnamed` gets the names that none can have. Raises Unavailable."""
+    return _models(store_url, source_of(store_url).children(store_url), misnamed)
 
 
 def entry(store_url: str, name: str) -> str | None:
@@ -35,7 +36,9 @@ def entry(store_url: str, name: str) -> str | None:
     return _models(store_url, present).get(name)
 
 
-def _models(store_url: str, children: Iterable[str]) -> dict[str, str]:
+def _models(
+    store_url: str, children: Iterable[str], misnamed: Callable[[str], object] = str
+) -> dict[str, str]:
     present, base = sorted(children), store_url.removesuffix("/")
     found = {
         child.removesuffix(form): f"{base}/{child.removesuffix('/')}"
@@ -43,8 +46,7 @@ def _models(store_url: str, children: Iterable[str]) -> dict[str, str]:
         for child in present
         if child.endswith(form)
     }
-    return {
-        name: found[name]
-        for name in sorted(found)
-        if NAME.fullmatch(name) and not is_hidden(name) and not name.endswith(_TEMPORARY)
-    }
+    names = [name for name in sorted(found) if name and not is_hidden(name) and not name.endswith(_TEMPORARY)]
+    for name in itertools.filterfalse(NAME.fullmatch, names):
+        misnamed(name)
+    return {name: found[name] for name in names if NAME.fullmatch(name)}

@@ -100,8 +100,13 @@ def _status(path: str) -> os.stat_result | None:
         raise
 
 
+def stamp_of(status: os.stat_result) -> str:
+    """Reproducible builds give every file one modification time, so that alone misses a change."""
+    return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+
+
 def _file(path: str, status: os.stat_result) -> File:
-    return File(path, status.st_size, str(status.st_mtime_ns), bool(status.st_mode & stat.S_IXUSR))
+    return File(path, status.st_size, stamp_of(status), bool(status.st_mode & stat.S_IXUSR))
 
 
 @contextlib.contextmanager

@@ -83,7 +83,8 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
     }
     host.children.start()
     host.disk_reserve.fill()
-    ticking = background(_tick(registry))
+    ticking = background(_tick(host, registry))
+    guarding = background(host.memory.protect_group())
     following = background(store.follow()) if store else None
     listener = await asyncio.start_unix_server(control.serve, paths.control, backlog=4096)
     try:
@@ -98,11 +99,12 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
         timeout_s = host.stop_by - time.monotonic() if host.stop_by else 0
         await asyncio.gather(host.launcher.close(), *(each.stop(timeout_s) for each in registry.all_models()))
         ticking.cancel()  # Until now, it kept a hung instance from holding up the stop.
+        guarding.cancel()
         listener.close()
         host.children.close()
 
 
-async def _tick(registry: Registry) -> None:
+async def _tick(host: Host, registry: Registry) -> None:
     while True:
         before = time.monotonic()
         await asyncio.sleep(_TICK_S)
@@ -111,6 +113,7 @@ async def _tick(registry: Registry) -> None:
             await asyncio.sleep(_PAUSE_S)
             continue
         try:
+            host.disk_reserve.fill()
             registry.publisher.retry_if_stale()
             for model in registry.all_models():
                 if model.pool:

@@ -15,6 +15,7 @@ from mms.supervisor.resources.gpus import Gpus
 from mms.supervisor.resources.memory import MemoryGuard
 from mms.supervisor.resources.ports import Ports
 from mms.supervisor.telemetry.totals import Totals
+from mms.system.cgroups import Cgroups
 
 
 class Host:
@@ -24,7 +25,7 @@ class Host:
         self.launcher = Launcher(self.children)
         self.loader = Loader(settings, paths)
         self.planner = Planner(settings, paths, self.loader, self.children.run)
-        self.memory = MemoryGuard(settings.memory_reserve_mb)
+        self.memory = MemoryGuard(settings.memory_reserve_mb, Cgroups())
         self.gpus = Gpus()
         self.ports = Ports(settings.port_range, single_model=not settings.multi_model)
         self.disk_reserve = DiskReserve(paths.run, paths.state)

@@ -73,7 +73,10 @@ async def _serve(settings: Settings, paths: Paths, listener: socket.socket, prel
 async def _start(supervisor: Supervisor, restored: list[Model], url: str, preload: Preload | None) -> None:
     host = supervisor.host
     settings, greeting = host.settings, ""
-    if not settings.is_loopback and not settings.token:
+    if settings.platform_managed:
+        if settings.token:
+            log.warning("SageMaker sends no token, so with --token every load that it asks for gets 401")
+    elif not settings.is_loopback and not settings.token:
         log.warning("anyone who can reach %s can use the management routes; set --token to guard them", url)
     if settings.grpc_port:  # This comes before any load, so that no instance takes the port.
         await until(host.paths.grpc_listening.exists, math.inf)

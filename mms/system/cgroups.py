@@ -23,10 +23,16 @@ class Cgroups:
         found = []
         for folder in self._memory:
             limit = _number(folder, "memory.max", "memory.limit_in_bytes")
-            if limit is not None and limit < _UNLIMITED:
+            stat = _table(folder, "memory.stat") if limit else {}
+            # Under v1 a container sees only its own group, and a limit further up shows only here.
+            if limit and (limit := min(limit, stat.get("hierarchical_memory_limit", limit))) < _UNLIMITED:
                 used = _number(folder, "memory.current", "memory.usage_in_bytes") or 0
-                found.append(Memory(limit, limit - used + _reclaimable(_table(folder, "memory.stat"))))
+                found.append(Memory(limit, limit - used + _reclaimable(stat)))
         return found
+
+    def is_killed_whole(self) -> bool:
+        """Whether the kernel kills every process when it must kill one, as Kubernetes asks of it."""
+        return any(_number(folder, "memory.oom.group") for folder in self._memory)
 
     def oom_kills(self) -> int:
         tables = (_table(folder, "memory.events", "memory.oom_control") for folder in self._memory[:1])

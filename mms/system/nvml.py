@@ -29,8 +29,16 @@ def uuids() -> dict[int, str]:
 
 
 def free_bytes(gpu: int) -> int | None:
-    """None if the driver does not say, as for a GPU that shares the host's memory."""
+    """None if the driver does not say."""
     return getattr(_memory(gpu), "free", None)
+
+
+def shares_host_memory(gpu: int) -> bool:
+    try:
+        pynvml.nvmlDeviceGetMemoryInfo(_handles()[gpu])
+    except pynvml.NVMLError as error:
+        return bool(error.value == pynvml.NVML_ERROR_NOT_SUPPORTED)
+    return False
 
 
 def total_bytes(gpu: int) -> int | None:
@@ -38,10 +46,25 @@ def total_bytes(gpu: int) -> int | None:
 
 
 def _memory(gpu: int) -> object:
-    try:
-        return pynvml.nvmlDeviceGetMemoryInfo(_handles()[gpu])
-    except pynvml.NVMLError:
-        return None
+    """A container with a MIG slice may not ask about the whole GPU, and CUDA gives it its first slice."""
+    handle = _handles()[gpu]
+    with contextlib.suppress(pynvml.NVMLError):
+        return pynvml.nvmlDeviceGetMemoryInfo(handle)
+    with contextlib.suppress(pynvml.NVMLError):
+        for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+            with contextlib.suppress(pynvml.NVMLError):
+                return pynvml.nvmlDeviceGetMemoryInfo(
+                    pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+                )
+    return None
+
+
+@functools.cache
+def driver_version() -> str | None:
+    with contextlib.suppress(pynvml.NVMLError):
+        if _handles():
+            return str(pynvml.nvmlSystemGetDriverVersion())
+    return None
 
 
 def memory_of(pids: Collection[int]) -> int | None:

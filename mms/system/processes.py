@@ -10,9 +10,13 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn
 
+from mms.core import logs
 from mms.system.cgroups import Cgroups
 
 IS_LINUX = sys.platform == "linux"
+
+# An instance writes the stacks of its threads on this signal, and then dies. User code hardly uses it.
+STACKS_SIGNAL = signal.SIGRTMAX - 1 if IS_LINUX else signal.SIGUSR2
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
@@ -42,6 +46,7 @@ def exit_now(code: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
+    logs.flush()
     os._exit(code)
 
 

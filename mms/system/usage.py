@@ -1,6 +1,7 @@
 """What a process and its descendants use."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import psutil
@@ -10,9 +11,16 @@ def family(pid: int) -> list[int]:
     """The process and its descendants. psutil's own way reads every process on the host."""
     found = [pid]
     for member in found:
-        with contextlib.suppress(OSError):
-            for children in Path(f"/proc/{member}/task").glob("*/children"):
-                found += map(int, children.read_text().split())
+        found += children(member)
+    return found
+
+
+def children(pid: int) -> list[int]:
+    found: list[int] = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):  # The thread may have ended.
+                found += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
     return found
 
 

@@ -44,6 +44,7 @@ from types import SimpleNamespace
 
 class NVMLError(Exception): ...
 def nvmlInit(): ...
+def nvmlSystemGetDriverVersion(): return "580.1"
 def nvmlDeviceGetCount(): return 3
 def nvmlDeviceGetHandleByIndex(gpu): return gpu
 def nvmlDeviceGetUUID(gpu): return f"GPU-0000000{gpu}"
@@ -163,3 +164,48 @@ class TestUnusableGpu:
     )
     def test_a_handler_that_asks_is_told_why_not(self, phantom, tmp_path, device, status, words):
         assert words in error_of(load_handler(phantom, "m", handler(tmp_path, PLAIN), device=device), status)
+
+
+SLICE_DRIVER = (
+    PHANTOM_DRIVER
+    + """
+NVML_ERROR_NOT_SUPPORTED = 3
+def refuse(value):
+    error = NVMLError()
+    error.value = value
+    raise error
+def nvmlSystemGetDriverVersion(): return "470.57.02"
+def nvmlDeviceGetMaxMigDeviceCount(gpu): return 7 if gpu == 0 else 0
+def nvmlDeviceGetMigDeviceHandleByIndex(gpu, index): return "slice" if index == 2 else refuse(6)
+def nvmlDeviceGetMemoryInfo(gpu):
+    return SimpleNamespace(free=2**20, total=2**33) if gpu == "slice" else refuse(4)
+"""
+)
+# A slice or a CUDA build cannot be had here, so this one says which providers it was asked for.
+CUDA_BUILD = """
+from unittest.mock import MagicMock as SessionOptions
+def disable_telemetry_events(): ...
+def get_available_providers(): return ["CUDAExecutionProvider", "CPUExecutionProvider"]
+def InferenceSession(path, options, providers, **_): raise ValueError(providers)
+"""
+
+
+def test_a_container_with_a_slice_goes_by_the_slices_memory(start_server, tmp_path):
+    (tmp_path / "pynvml.py").write_text(SLICE_DRIVER)
+    server = start_server("--multi-model", "--http-workers", 1, env={"PYTHONPATH": str(tmp_path)})
+    folder = handler(tmp_path / "m", PLAIN)
+    assert "GPU 0 has 1 MiB" in error_of(load_handler(server, "m", folder, device="0"), 507)
+    message = error_of(load_handler(server, "m", folder, device="1"), 500)  # Its memory is unknown.
+    assert "the driver is 470.57.02, and CUDA 12 needs 525" in message
+
+
+def test_an_inherited_slice_is_used(start_server, evaluating, tmp_path):
+    (tmp_path / "onnxruntime.py").write_text(CUDA_BUILD)
+    env = {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "MIG-1234"}
+    server = start_server("--multi-model", "--http-workers", 1, env=env)
+    file = doubler(tmp_path / "m/model.onnx")
+    assert "CUDAExecutionProvider" in error_of(server.try_load("m", file), 500)
+    assert "CUDAExecutionProvider" not in error_of(server.try_load("m", file, device="cpu"), 500)
+    server.load("m", evaluating)
+    code = "os.environ['CUDA_VISIBLE_DEVICES'], os.environ['TF_FORCE_GPU_ALLOW_GROWTH']"
+    assert server.invoke("m", data=code).text == "('MIG-1234', 'true')"

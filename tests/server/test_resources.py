@@ -107,17 +107,44 @@ def test_an_archive_that_fills_the_disk_gets_507_and_leaves_nothing(
     assert list((small_disk / "mms-work").iterdir()) == []
 
 
-def test_on_a_full_disk_models_serve_and_unload(small_disk, start_server, evaluating):
-    server = start_server("--multi-model", "--state-dir", small_disk, "--http-workers", 1)
-    for name in "ab":
+def fill(disk):
+    with pytest.raises(OSError, match="No space"), (disk / "filler").open("ab") as filler:
+        filler.write(bytes(20 * 2**20))
+
+
+def test_a_full_disk_is_survived_each_time(small_disk, start_server, evaluating):
+    env = {"TMPDIR": str(small_disk)}
+    server = start_server("--multi-model", "--state-dir", small_disk / "state", "--http-workers", 1, env=env)
+    for name in "abcd":
         server.load(name, evaluating)
-    with pytest.raises(OSError, match="No space"):
-        (small_disk / "filler").write_bytes(bytes(20 * 2**20))
-    assert server.unload("b").status_code == 200
-    assert error_of(server.invoke("b"), 404)
-    assert server.invoke("a", data="1 + 2").text == "3"
+    for name in "bcd":
+        fill(small_disk)
+        assert "is full" in error_of(server.try_load("more", evaluating), 507)
+        fill(small_disk)
+        assert error_of(server.invoke("a", data="os._exit(1)"), 502)
+        assert server.invoke("a", data="1 + 2").text == "3"
+        fill(small_disk)
+        assert server.unload(name).status_code == 200
+        assert error_of(server.invoke(name), 404)
     (small_disk / "filler").unlink()
     server.load("b", evaluating)
+
+
+def test_a_server_that_cannot_write_its_state_says_so_and_stops(small_disk, start_server):
+    fill(small_disk)
+    server = start_server("--multi-model", "--state-dir", small_disk, "--http-workers", 1, wait=False)
+    assert server.process.wait(60) != 0
+    assert "No space left" in server.log
+    assert "serving on" not in server.log
+
+
+def test_sagemaker_is_not_asked_to_evict_for_a_model_that_never_fits(start_server, evaluating):
+    env = {"SAGEMAKER_MULTI_MODEL": "true", "MMS_TOKEN": "secret"}
+    server = start_server("--http-workers", 1, env=env)
+    body = {"model_name": "m", "url": str(evaluating), "weights_mb": 2**29}
+    reply = server.post("/models", json=body, headers={"Authorization": "Bearer secret"})
+    assert "would not fit even with no other model" in error_of(reply, 500)
+    assert "SageMaker sends no token" in server.log
 
 
 @pytest.fixture(scope="module")

@@ -35,3 +35,14 @@ def test_version_1_as_docker_mounts_it(tmp_path):
 
 def test_no_cgroups(tmp_path):
     assert (Cgroups(tmp_path).memory(), Cgroups(tmp_path).cpu_quota()) == ([], None)
+
+
+def test_version_1_with_the_limit_on_a_parent_that_cannot_be_seen(tmp_path):
+    files = {
+        "proc/self/cgroup": "4:memory:/ecs/task/a\n",
+        "proc/self/mountinfo": "1 0 0:1 /ecs/task/a /m rw - cgroup cgroup rw,memory\n",
+        "m/memory.limit_in_bytes": "9223372036854771712",
+        "m/memory.usage_in_bytes": "900",
+        "m/memory.stat": "hierarchical_memory_limit 2000",
+    }
+    assert Cgroups(write_files(tmp_path, files)).memory() == [Memory(2000, 1100)]

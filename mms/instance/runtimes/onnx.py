@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensor, Tensors, Te
 from mms.instance import gpu
 from mms.instance.runtimes.watchdog import Watchdog
 from mms.ipc.plan import InstanceSpec
+from mms.loading import external_data
 from mms.system import processes
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -104,16 +106,22 @@ def open_session(path: str | os.PathLike[str], spec: InstanceSpec) -> Any:
         gpu.fall_back_to_cpu(
             device, "this ONNX Runtime has no CUDA provider; install onnxruntime-gpu in its place"
         )
-    elif device.gpu is not None:
+    elif device.is_gpu:
         if hasattr(onnxruntime, "preload_dlls"):
             onnxruntime.preload_dlls()  # This finds the CUDA libraries that pip installed.
         providers.insert(0, (_CUDA, {"arena_extend_strategy": "kSameAsRequested"}))
+    graph = external_data.graph_path(Path(path))
     try:
-        session = onnxruntime.InferenceSession(
-            _beside_its_data(os.fspath(path)), options, providers, enable_fallback=not device.required
-        )
+        session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=not device.required)
     except Exception as error:  # Its exceptions share no base class.
         cause = f"ONNX Runtime cannot load {os.path.basename(path)}: {error}"
+        if graph.is_file() and (
+            missing := [each for each in external_data.named_by(graph) if not os.path.exists(each)]
+        ):
+            cause = (
+                f"{graph.name} keeps its weights in {missing[0].name}, which did not come with it."
+                f" Put both in a folder or an archive, and use that as the model. {cause}"
+            )
         raise gpu.shortage(cause, device) if _is_out_of_memory(error) else Error(cause) from None
     if _CUDA not in session.get_providers():
         gpu.fall_back_to_cpu(
@@ -125,12 +133,6 @@ def open_session(path: str | os.PathLike[str], spec: InstanceSpec) -> Any:
 
 def _is_out_of_memory(error: Exception) -> bool:
     return gpu.is_out_of_memory(error) or any(sign in str(error) for sign in _NO_MEMORY)
-
-
-def _beside_its_data(path: str) -> str:
-    """External data is beside a link in a Hugging Face cache, but beside its target if the link is alone."""
-    alone = os.path.islink(path) and len(os.listdir(os.path.dirname(path) or ".")) == 1
-    return os.path.realpath(path) if alone else path
 
 
 def _specs(ports: list[Any], *, zip_maps: bool) -> tuple[dict[str, TensorSpec], str]:

@@ -35,6 +35,8 @@ class Admission:
         """
         registry, model = self._registry, Model(self._host, wanted, policy, replaces)
         self._check_allowed(model)
+        if registry.publisher.has_started:  # The models that a server starts with may draw on the reserve.
+            self._host.disk_reserve.require_room()
         took_slot = policy.counts_toward_limit and not replaces and await self._reserve_slot(model)
         self._check_allowed(model)
         failed = registry.models.get(model.key) if model.key in registry.stored else None
@@ -111,6 +113,7 @@ class Admission:
             model.plan = await self._host.planner.prepare(model.registration, model.work_dir)
             for step in self.before_start:
                 model.plan = await step(model, model.plan)
+            model.plan = await model.files.keep(model.plan)
             for note in model.plan.notes:
                 logs.for_model(model.name).info(note)
             await self._start_with_eviction(model, model.plan, took_slot)
@@ -151,6 +154,9 @@ class Admission:
         return await self._evictor.make_room(shortage, measure, keep=model)
 
     def _fail(self, model: Model, error: Error) -> None:
+        if isinstance(error, CannotFit) and self._host.settings.platform_managed:
+            # On 507, SageMaker would unload the other models in vain.
+            error = Error(f"{error}. It would not fit even with no other model loaded")
         # A name that never led to a model must not become a label.
         self._host.totals.count("mms_loads_total", model.name if model.pool else UNKNOWN, result="failure")
         model.fail(error)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from mms.core import logs
 from mms.core.errors import Error, Exhausted
@@ -33,9 +33,16 @@ class Instance:
         self._began = time.time()
         self._ready_at: float | None = None
 
-    def start(self, delay_s: float, sibling_gpus: Callable[[], list[int | None]]) -> None:
+    def start(
+        self,
+        delay_s: float,
+        sibling_gpus: Callable[[], list[int | None]],
+        before_load: Callable[[], Awaitable[None]] | None,
+    ) -> None:
         async def load() -> None:
             await asyncio.sleep(delay_s)
+            if before_load:
+                await before_load()
             await self.process.load(sibling_gpus)
 
         self._loading = asyncio.create_task(load())
@@ -97,7 +104,7 @@ class Instance:
             self._host.totals.count("mms_restarts_total", self._plan.name)
             self.drain(restart.MAX_DRAIN_S)
         if frozen or all(overruns):  # Requests on its other threads get to finish first.
-            self.process.kill(f"it hung past the timeout of {timeout:g} s")
+            background(self.process.kill_as_stuck(f"it hung past the timeout of {timeout:g} s"))
 
     async def _run(self) -> None:
         try:
@@ -131,7 +138,7 @@ class Instance:
         if not await child.wait(_EXIT_S):
             # It looks idle for a moment between a reply and the work that follows the reply.
             await until(lambda: child.code is not None or not self.running(), deadline)
-        self.process.kill("it was still busy when it had to stop")
+        await self.process.kill_as_stuck("it was still busy when it had to stop")
 
     def _report_exit(self) -> None:
         cause, reports = self.process.describe_exit(), self._host.exit_reports

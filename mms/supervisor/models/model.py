@@ -13,6 +13,7 @@ from mms.core.errors import Conflict, Error, Resource, Unavailable
 from mms.core.registration import Registration
 from mms.ipc.plan import Plan
 from mms.ipc.state import InstanceState, ModelRecord, ModelStatus
+from mms.loading.loaded_files import LoadedFiles
 from mms.settings.model import ModelSettings, read_overrides
 from mms.supervisor.host import Host
 from mms.supervisor.models.instance import Instance
@@ -34,6 +35,7 @@ class Model:
         self.reload_error: str | None = None
         self.eviction_waiters = 0  # This many loads wait for it to drain.
         self.work_dir = host.paths.work / str(next(host.ids))
+        self.files = LoadedFiles(host.paths, self.work_dir)
         self.plan: Plan | None = None
         self.pool: InstancePool | None = None
         self.loading: asyncio.Task[None] | None = None  # Stopping cancels this.
@@ -112,10 +114,8 @@ class Model:
         """Make one attempt to start its instances. If that raises, none is left and it is still pending."""
         assert self.plan
         self._attempted.clear()
-        self._failure, self.pool = (
-            None,
-            InstancePool(self._host, self.plan, self._on_change, self._on_failure),
-        )
+        self._failure = None
+        self.pool = InstancePool(self._host, self.plan, self.files, self._on_change, self._on_failure)
         self.pool.reconcile()
         await self._attempted.wait()
         if self._failure and self.status is ModelStatus.PENDING:
@@ -201,7 +201,7 @@ class Model:
 
     def _on_failure(self, failure: Error) -> None:
         assert self.pool
-        self._failure = failure
+        self._failure = failure = failure.reworded(self.files.with_original_paths(failure.message))
         if self.status is ModelStatus.PENDING:
             self.pool.is_closed = True
             self._attempted.set()

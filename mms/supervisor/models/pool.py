@@ -8,6 +8,7 @@ from mms.core import logs
 from mms.core.errors import Error, Exhausted
 from mms.ipc.plan import Plan
 from mms.ipc.state import InstanceState
+from mms.loading.loaded_files import LoadedFiles
 from mms.supervisor.host import Host
 from mms.supervisor.models.instance import Instance
 from mms.supervisor.models.process import InstanceProcess
@@ -18,18 +19,24 @@ class InstancePool:
     """It calls `changed` after every change, and `failed` when an instance ends without being asked to."""
 
     def __init__(
-        self, host: Host, plan: Plan, changed: Callable[[], None], failed: Callable[[Error], None]
+        self,
+        host: Host,
+        plan: Plan,
+        files: LoadedFiles,
+        changed: Callable[[], None],
+        failed: Callable[[Error], None],
     ) -> None:
         self.plan = plan
         self.instances: list[Instance] = []
         self.exits: list[restart.Exit] = []
-        self._host, self._changed, self._failed = host, changed, failed
+        self._host, self._files, self._changed, self._failed = host, files, changed, failed
         self._log = logs.for_model(plan.name)
         self._bounds = self._bounds_of(plan)
         # Even a model that may idle with no instance starts one, to show that it loads.
         self._scale = scaling.Scale(max(self._bounds.minimum, 1), time.monotonic())
         self._last_served = self._next_check = 0.0
         self._complete_since: float | None = None
+        self._checks_files = False  # It is off until the pool is whole, so one change replaces it once.
         self._preloads = plan.preloads
         self._parent: Instance | None = None
         self.is_closed = False  # A closed pool starts no more instances.
@@ -92,6 +99,7 @@ class InstancePool:
             while surplus := self._surplus():
                 surplus.drain(restart.MAX_DRAIN_S)
             if self.is_complete:
+                self._checks_files = True
                 self._retire_outdated()
             self._complete_since = (self._complete_since or time.monotonic()) if self.is_complete else None
         self._changed()
@@ -132,8 +140,20 @@ class InstancePool:
     def _start_instance(self, parent: InstanceProcess | None, is_parent: bool = False) -> Instance:
         process = InstanceProcess(self._host, self.plan, parent, is_parent)
         instance = Instance(self._host, self.plan, process, self._on_change)
-        instance.start(restart.restart_delay_s(self.exits), self._gpus_in_use)
+        check = self._check_files if self._checks_files and not parent else None
+        instance.start(restart.restart_delay_s(self.exits), self._gpus_in_use, check)
         return instance
+
+    async def _check_files(self) -> None:
+        """A new instance would read files that have changed, and two versions must not serve side by side."""
+        if changed := await self._files.find_change():
+            self._log.warning(
+                "%s has changed since the load, so all instances now start from the new files", changed
+            )
+            self._checks_files = False
+            for instance in self.current(InstanceState.READY):
+                instance.is_outdated = True
+            self.reconcile()
 
     def _gpus_in_use(self) -> list[int | None]:
         return [each.process.gpu for each in self.instances if each.state is not InstanceState.DRAINING]

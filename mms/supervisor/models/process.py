@@ -1,6 +1,7 @@
 """An instance's process, with the memory, GPU, ports and files that it is given."""
 
 import asyncio
+import contextlib
 import functools
 import shutil
 import signal
@@ -21,6 +22,8 @@ from mms.system import nvml, processes, usage
 
 _BASE_BYTES = 16 * MIB
 _PORT_ATTEMPTS = 5
+_STACKS_S = 0.5
+_MAX_STACK_LINES = 2000
 
 
 class InstanceProcess:
@@ -72,7 +75,9 @@ class InstanceProcess:
                             raise
                         await self._release()
         except TimeoutError:
-            raise Error(f"Timed out after {timeout:g} seconds{self.output_tail()}", 408) from None
+            error = Error(f"Timed out after {timeout:g} seconds{self.output_tail()}", 408)
+            await self.kill_as_stuck("its load timed out")
+            raise error from None
         finally:
             self._output.release()
 
@@ -88,6 +93,15 @@ class InstanceProcess:
         if self.launched and self.exit_code is None:
             self._killed_for = reason
             self.launched.child.signal(signal.SIGKILL)
+
+    async def kill_as_stuck(self, reason: str) -> None:
+        """It first writes the stack of each of its threads, which `close` logs."""
+        if self.launched and self.exit_code is None and not self._killed_for:
+            self._killed_for = reason
+            self.launched.child.signal(processes.STACKS_SIGNAL)
+            self.launched.child.signal(signal.SIGCONT)
+            await self.launched.child.wait(_STACKS_S)
+            self.kill(reason)
 
     def holds(self, resource: Resource, gpus: Sequence[int]) -> int:
         """A process that is still loading holds at least the memory that is reserved for it."""
@@ -127,6 +141,7 @@ class InstanceProcess:
             self.grpc_port, self.rest_port = host.ports.take_pair()
         source = self._parent.launched if self._parent else plan.template
         self.launched = launched = await host.launcher.launch(source, plan.environment, output)
+        host.children.tag(launched.child)
         memory.pid, oom_kills = launched.child.pid, host.memory.oom_kills()
         if memory.shortage:
             raise memory.shortage
@@ -159,10 +174,21 @@ class InstanceProcess:
         self._host.paths.instance(self.id).mkdir(exist_ok=True)
         return RunningRequests(self._host.paths.activity(self.id), self._plan.slots)
 
+    def _log_stacks(self) -> None:
+        with contextlib.suppress(OSError):
+            if text := self._host.paths.stacks(self.id).read_text(errors="replace"):
+                log = logs.for_model(self._plan.name)
+                log.warning("instance %d is killed because %s. Its threads:", self.id, self._killed_for)
+                for line in list(filter(None, text.splitlines()))[-_MAX_STACK_LINES:]:
+                    log.warning("%s", line)
+
     async def _release(self) -> None:
         if self.launched:
             await self._host.children.kill(self.launched.child)
+            self._host.memory.forget(self.launched.child.pid)
             self.launched.writer.close()
+        if self._killed_for:
+            self._log_stacks()
         self._host.ports.release(self.grpc_port, self.rest_port)
         self.gpu = self.grpc_port = self.rest_port = None
         self._host.totals.keep(self._host.paths.instance(self.id), self._plan.name, self.id)

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from mms.core.errors import Error
 from mms.ipc.paths import Paths
 from mms.ipc.state import ModelRecord, StateWriter
 from mms.supervisor.resources.disk_reserve import DiskReserve
@@ -12,15 +13,18 @@ log = logging.getLogger(__name__)
 
 class Publisher:
     def __init__(self, paths: Paths, disk_reserve: DiskReserve) -> None:
-        self._disk_reserve = disk_reserve
+        self._disk_reserve, self._path = disk_reserve, paths.instances
         self._writer = StateWriter(paths)
         self._records: dict[str, dict[str, Any]] = {}
-        self._started = False
-        self._is_stale = False
+        self.has_started = False
+        self._failure: OSError | None = None  # This is set while the file is out of date.
 
     def mark_started(self) -> None:
-        self._started = True
+        """Raises Error if that cannot be published, because no request would find a model."""
+        self.has_started = True
         self._publish()
+        if self._failure:
+            raise Error(f"cannot write {self._path}: {self._failure.strerror}")
 
     def put(self, record: ModelRecord) -> None:
         if self._records.get(record.key) != (data := record.to_builtins()):
@@ -32,15 +36,15 @@ class Publisher:
         self._publish()
 
     def retry_if_stale(self) -> None:
-        if self._is_stale:
+        if self._failure:
             self._publish()
 
     def _publish(self) -> None:
         try:
-            self._disk_reserve.retry_if_full(lambda: self._writer.publish(self._started, self._records))
+            self._disk_reserve.retry_if_full(lambda: self._writer.publish(self.has_started, self._records))
         except OSError as error:
-            if not self._is_stale:
+            if not self._failure:
                 log.error("cannot write the state file, and will keep trying: %s", error)
-            self._is_stale = True
+            self._failure = error
         else:
-            self._is_stale = False
+            self._failure = None

@@ -31,7 +31,6 @@ class Registry:
         self.stored = Registrations(host)
         self.publisher = Publisher(host.paths, host.disk_reserve)
         self.is_closed = False  # The server is stopping, so models go but stay stored.
-        self._disk_reserve = host.disk_reserve
         self._tracked: set[Model] = set()
 
     def all_models(self) -> set[Model]:
@@ -63,7 +62,6 @@ class Registry:
 
     def put(self, model: Model) -> None:
         """List a model, in place of any other with its key."""
-        self._disk_reserve.fill()
         self.models[model.key] = model
         self._publish(model)
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import psutil
 
-from mms.supervisor.processes import janitor
+from mms.supervisor.processes import janitor, strays
 from mms.supervisor.processes.output import Output
-from mms.system import processes
+from mms.system import processes, usage
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,7 @@ class Children:
         self._run_dir = run_dir
         self._by_pid: dict[int, Child] = {}
         self._groups: set[int] = set()
+        self._tag_base = strays.new_base()
 
     def start(self) -> None:
         """Begin to reap. Call this before the first `spawn`."""
@@ -85,22 +86,32 @@ class Children:
         os.kill(pid, 0)
         return self._track(Child(pid))
 
+    def tag(self, child: Child) -> None:
+        """Make `kill` also end whatever the child starts from now on in another group or session."""
+        strays.tag(child.pid, self._tag_base + child.pid)
+
     async def kill(self, child: Child) -> None:
         """Kill the whole group, and return once all of it is reaped. Every child ends here."""
         while child.pid in self._groups and child.signal_group(signal.SIGKILL):
             await asyncio.sleep(0.002)
         await child.wait()
+        # Its strays are orphans now, and so are this process's children.
+        while child.pid in self._groups and strays.kill_tagged(self._orphans(), [self._tag_base + child.pid]):
+            await asyncio.sleep(0.002)
         self._groups.discard(child.pid)
         self._tell_janitor(f"-{child.pid}\n")
 
     def close(self) -> None:
         """Kill what is left, including processes that left their group and were handed to this one."""
         asyncio.get_running_loop().remove_signal_handler(signal.SIGCHLD)
-        while strays := psutil.Process().children():
-            for stray in strays:
+        while left := psutil.Process().children():
+            for stray in left:
                 with contextlib.suppress(psutil.NoSuchProcess, ChildProcessError):
                     stray.kill()
                     os.waitpid(stray.pid, 0)
+
+    def _orphans(self) -> list[int]:
+        return [each for each in usage.children(os.getpid()) if each not in self._by_pid]
 
     def _track(self, child: Child) -> Child:
         self._by_pid[child.pid] = child
@@ -122,7 +133,7 @@ class Children:
                     child.exited.set()
 
     def _start_janitor(self) -> None:
-        command = [sys.executable, "-I", "-S", janitor.__file__, str(self._run_dir)]
+        command = [sys.executable, "-I", "-S", janitor.__file__, str(self._run_dir), str(self._tag_base)]
         self._janitor = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
         self._tell_janitor("".join(f"+{group}\n" for group in self._groups))
 

@@ -1,4 +1,4 @@
-"""Cleans up after a supervisor that was killed: its process groups, and its temporary folder.
+"""Cleans up after a supervisor that was killed: its process groups, their strays, and its temporary folder.
 
 The kernel's death signal reaches only direct children, not what a handler or an installer started.
 Standard input carries `+GROUP` and `-GROUP` lines, and ends when the supervisor does.
@@ -6,6 +6,7 @@ Standard input carries `+GROUP` and `-GROUP` lines, and ends when the supervisor
 
 import contextlib
 import os
+import runpy
 import shutil
 import signal
 import sys
@@ -17,4 +18,8 @@ if __name__ == "__main__":
     for group in groups:
         with contextlib.suppress(OSError):
             os.killpg(group, signal.SIGKILL)
+    if os.path.isdir("/proc"):
+        kill_tagged = runpy.run_path(os.path.join(os.path.dirname(__file__), "strays.py"))["kill_tagged"]
+        pids = (int(each) for each in os.listdir("/proc") if each.isdigit())
+        kill_tagged(pids, {int(sys.argv[2]) + group for group in groups})
     shutil.rmtree(sys.argv[1], ignore_errors=True)

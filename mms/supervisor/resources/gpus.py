@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -13,6 +14,8 @@ from mms.supervisor.policy import placement
 from mms.supervisor.resources.shortages import as_cannot_fit
 from mms.system import nvml
 
+_ON_DEMAND = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}  # Otherwise the first model takes all the memory.
+
 
 class Gpus:
     """`device` is a model's setting: auto, cpu, * or a list such as 0,2."""
@@ -20,6 +23,7 @@ class Gpus:
     def __init__(self) -> None:
         self._uuids = nvml.uuids()
         self._gpus = placement.visible(self._uuids, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        self._has_slice = os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("MIG-")
         self._reserved: Counter[int] = Counter()
 
     def count_for(self, device: str) -> int:
@@ -43,21 +47,23 @@ class Gpus:
             if all((nvml.total_bytes(each) or needs) < needs for each in self.allowed(device)):
                 raise as_cannot_fit(shortage) from None
             raise
-        if gpu is None:
-            # What NVML cannot list, such as a MIG slice, stays as the server inherited it.
-            yield Device(environment={"CUDA_VISIBLE_DEVICES": "-1"} if device == "cpu" else {})
+        if gpu is None and device == "cpu":
+            yield Device(environment={"CUDA_VISIBLE_DEVICES": "-1"})
             return
-        environment = {
-            "CUDA_VISIBLE_DEVICES": self._uuids[gpu],  # CUDA and NVML may number the GPUs differently.
-            "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # Otherwise the first model takes all the memory.
-        }
+        if gpu is None:  # NVML does not list a MIG slice, so it stays as the server inherited it.
+            yield Device(has_slice=True, environment=_ON_DEMAND) if self._has_slice else Device()
+            return
+        # CUDA and NVML may number the GPUs differently.
+        environment = {"CUDA_VISIBLE_DEVICES": self._uuids[gpu], **_ON_DEMAND}
         self._reserved[gpu] += needs
         try:
-            yield Device(gpu, required=device != "auto", environment=environment)
+            yield Device(gpu, device != "auto", environment, driver=nvml.driver_version())
         finally:
             self._reserved[gpu] -= needs
 
 
 def _free_bytes(gpu: int) -> int:
-    free = nvml.free_bytes(gpu)
-    return psutil.virtual_memory().available if free is None else free
+    if (free := nvml.free_bytes(gpu)) is not None:
+        return free
+    # If the driver will not say, the load itself must find out.
+    return psutil.virtual_memory().available if nvml.shares_host_memory(gpu) else sys.maxsize

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import logging
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +12,15 @@ import psutil
 
 from mms.core.errors import CannotFit, Exhausted, Resource
 from mms.core.units import MIB
-from mms.supervisor.tasks import background
+from mms.supervisor.tasks import background, until
 from mms.system import usage
 from mms.system.cgroups import Cgroups, Memory
 
+log = logging.getLogger(__name__)
+
 _WATCH_S = 0.01
+_MAX_WATCH_S = 0.5
+_MAX_GROWTH_PER_S = 4096 * MIB
 
 
 @dataclass(eq=False)
@@ -22,7 +28,7 @@ class MemoryReservation:
     """The memory that is set aside for an instance while it loads."""
 
     needs: int
-    abort: Callable[[], None]
+    abort: Callable[[str], None]  # It kills the process, for this reason.
     pid: int | None = None
     shortage: Exhausted | None = None  # This is set if the load was aborted.
 
@@ -38,8 +44,9 @@ class MemoryReservation:
 class MemoryGuard:
     """It checks the size of the weights before a load, and watches what is left during it."""
 
-    def __init__(self, reserve_mb: float | None) -> None:
-        self._cgroups = Cgroups()
+    def __init__(self, reserve_mb: float | None, cgroups: Cgroups) -> None:
+        self._cgroups = cgroups
+        self._serving: dict[MemoryReservation, int] = {}  # Each had taken this much when it was ready.
         self._loading: list[MemoryReservation] = []
         self._watching: asyncio.Task[None] | None = None
         default = min(max(self._tightest().limit // 20, 64 * MIB), 1024 * MIB)
@@ -54,7 +61,7 @@ class MemoryGuard:
         return self._cgroups.oom_kills()
 
     @contextlib.contextmanager
-    def reserve(self, needs: int, abort: Callable[[], None]) -> Iterator[MemoryReservation]:
+    def reserve(self, needs: int, abort: Callable[[str], None]) -> Iterator[MemoryReservation]:
         """Raises Exhausted if `needs` bytes are not free. Calls `abort` if they run out meanwhile."""
         if needs > (spare := self.spare()):
             shortage = CannotFit if needs > self._tightest().limit - self._keep_free else Exhausted
@@ -69,8 +76,32 @@ class MemoryGuard:
             self._watching = background(self._watch())
         try:
             yield reservation
+            self._serving[reservation] = reservation.taken()
         finally:
             self._loading.remove(reservation)
+
+    def forget(self, pid: int) -> None:
+        """Call it when an instance has ended."""
+        self._serving = {each: taken for each, taken in self._serving.items() if each.pid != pid}
+
+    async def protect_group(self) -> None:
+        """Where the kernel would kill the whole container, kill the instance that has grown most first."""
+        if not self._cgroups.is_killed_whole():
+            return
+        log.warning(
+            "memory.oom.group is set, so the kernel would kill all models for one that runs out of memory."
+            " The server stops such an instance first if it can; set memory_limit_mb to be safer"
+        )
+        while True:
+            margin = self._tightest().available - self._keep_free // 2  # Loads give way earlier.
+            if margin < 0 and self._serving:
+                growth = {each: each.taken() - taken for each, taken in self._serving.items()}
+                if growth[grown := max(growth, key=growth.__getitem__)] > self._keep_free // 4:
+                    grown.abort(
+                        f"it had grown by {growth[grown] // MIB} MiB, and the container's memory ran out"
+                    )
+                    await until(lambda: grown not in self._serving, time.monotonic() + 5)
+            await asyncio.sleep(min(max(margin / _MAX_GROWTH_PER_S, _WATCH_S), _MAX_WATCH_S))
 
     def _tightest(self) -> Memory:
         host = psutil.virtual_memory()
@@ -89,7 +120,7 @@ class MemoryGuard:
                     f"the load left less than the reserve of {self._keep_free // MIB} MiB free",
                     Resource.MEMORY,
                 )
-                largest.abort()
+                largest.abort("memory ran short")
             await asyncio.sleep(_WATCH_S)
 
 

@@ -5,6 +5,7 @@ import logging
 
 from mms import sources
 from mms.core.errors import Error, Unavailable
+from mms.core.names import NAME
 from mms.loading.threads import in_thread
 
 log = logging.getLogger(__name__)
@@ -15,11 +16,16 @@ class Catalogue:
         self.url = url
         self.error: Error | None = None  # This is set if the latest listing failed.
         self._entries: dict[str, str] | None = None
+        self._misnamed: set[str] = set()
         self._tried = asyncio.Event()
 
     async def refresh(self) -> None:
         try:
-            self._entries = await in_thread(lambda _: sources.entries(self.url))
+            misnamed: set[str] = set()
+            self._entries = await in_thread(lambda _: sources.entries(self.url, misnamed.add))
+            for name in sorted(misnamed - self._misnamed - {"lost+found"}):
+                log.warning("the store's entry %r is not served: a name must match %s", name, NAME.pattern)
+            self._misnamed = misnamed
             if self.error:
                 log.info("the store can be reached again")
             self.error = None

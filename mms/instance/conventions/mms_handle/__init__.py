@@ -31,7 +31,7 @@ class Service:
             plan.folder,
             plan.options.manifest,
             plan.settings.batch_size,
-            None if spec.device.gpu is None else 0,  # An instance sees only its own GPU.
+            0 if spec.device.is_gpu else None,  # An instance sees only its own GPU.
             mms.__version__,
         )
         self._handle = _initialize(plan, self._context)

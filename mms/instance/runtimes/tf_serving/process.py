@@ -48,9 +48,7 @@ class Child:
         for name, versions in spec.plan.servables.items():
             while not self._is_available(name, set(versions)):
                 time.sleep(_POLL_S)
-        if spec.device.gpu is not None and not any(
-            gpu.has_context(each.pid) for each in _family(self._process.pid)
-        ):
+        if spec.device.is_gpu and not any(gpu.has_context(each.pid) for each in _family(self._process.pid)):
             gpu.fall_back_to_cpu(spec.device, "TF Serving did not take it; install a build with CUDA")
         threading.Thread(target=self._exit_with_child, daemon=True).start()
 
