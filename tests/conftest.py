@@ -5,7 +5,9 @@ from hypothesis import settings
 
 from tests.support.system import ROOT
 
-pytest_plugins = [f"tests.support.{name}" for name in ("handlers", "faults", "models", "s3", "server")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("handlers", "faults", "models", "proxy", "s3", "server")
+]
 
 # Every process that a test starts inherits these, so that nothing in `make test` calls out.
 os.environ.update(

@@ -3,6 +3,6 @@ kind: Kustomization
 resources:
   - ../base
 images:
-  - {name: mms, newTag: gpu}
+  - {name: mms, newName: mms, newTag: gpu}  # Put your registry in newName.
 patches:
   - path: server.yaml

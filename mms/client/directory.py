@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 from mms.catalog import INVOKE
 from mms.client import control, versions
+from mms.client.similar import SimilarNames
 from mms.core.errors import BadRequest, DeadlineExceeded, NoSuchModel, NotLoaded, NotServing
 from mms.core.names import NAME
 from mms.ipc.frames import Header
@@ -23,6 +24,7 @@ class Directory:
         self._settings, self._paths = settings, paths
         self._reader = StateReader(paths)
         self._state = State()
+        self._similar = self._state, SimilarNames(())
         self._rounds: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
         self._waiting: Counter[str] = Counter()
         self._counting = threading.Lock()
@@ -46,8 +48,22 @@ class Directory:
         if not models and not self._settings.multi_model:  # Each SavedModel in the folder is a name for it.
             models = [each for each in state.models.values() if name in (each.key, *each.servables)]
         if not models:
-            raise NotLoaded(f"Model {name} is not loaded yet.")
+            raise NotLoaded(f"Model {name} is not loaded yet.", name=name)
         return models
+
+    def similar_names(self, error: Exception) -> tuple[str, ...]:
+        """The loaded names near one that was not found. They are only for callers who may list models."""
+        # A platform's callers cannot list models, though no token says so.
+        if not (isinstance(error, NoSuchModel) and error.name) or self._settings.platform_managed:
+            return ()
+        state, (indexed, similar) = self.state(), self._similar
+        if state is not indexed:
+            loaded = [each for each in state.models.values() if each.status != ModelStatus.FAILED]
+            names = [each.name for each in loaded if not each.is_member]
+            if not self._settings.multi_model:
+                names += [name for each in loaded for name in each.servables]
+            self._similar = state, (similar := SimilarNames(names))
+        return similar.to(error.name)
 
     def resolve(self, name: str, version: str | None = None) -> ModelRecord:
         """The model that would answer first. It neither loads one nor takes a turn of the round robin."""

@@ -108,6 +108,11 @@ class NotFound(Error):
 class NoSuchModel(NotFound):
     """What is missing is a model or its version, and not a route, a file or a job."""
 
+    def __init__(self, message: str, status: int | None = None, name: str = "") -> None:
+        """`name` is the one that was asked for, if that may be a slip for another."""
+        super().__init__(message, status)
+        self.name = Error(name[:300]).message
+
 
 class NotLoaded(NoSuchModel):
     """No loaded model has the name or the version, so the request reached none."""

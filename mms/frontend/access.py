@@ -38,14 +38,24 @@ class Access:
         if getattr(resource, "is_management", False):
             self.require_operator(req)
 
+    def is_operator(self, request: HttpRequest) -> bool:
+        return not _other_origin(request) and (request.has_token or not self._token)
+
     def require_operator(self, req: falcon.Request) -> None:
-        origin, site = req.get_header("Origin"), req.get_header("Sec-Fetch-Site")
-        own = req.env.get("HTTP_HOST", "").lower()
-        if site in ("cross-site", "same-site") or (origin and origin.lower().partition("://")[2] != own):
-            raise Forbidden(f"Management calls from another origin ({origin or site!r:.80}) are refused.")
-        if self._token and not req.env[wsgi.REQUEST].has_token:
+        if origin := _other_origin(request := req.env[wsgi.REQUEST]):
+            raise Forbidden(f"Management calls from another origin ({origin!r:.80}) are refused.")
+        if not self.is_operator(request):
             cause = "This call needs the server's token, as the header Authorization: Bearer TOKEN."
             raise falcon.HTTPUnauthorized(description=cause, challenges=["Bearer"])
+
+
+def _other_origin(request: HttpRequest) -> str | None:
+    """What a browser says of the page that made the request, if that is not this server's own."""
+    origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
+    own = request.headers.get("host", "").lower()
+    if site in ("cross-site", "same-site") or (origin and origin.lower().partition("://")[2] != own):
+        return origin or site
+    return None
 
 
 def _is_bearer(authorization: str, token: str) -> bool:

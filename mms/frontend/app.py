@@ -26,8 +26,8 @@ class Application:
         context = RouteContext(settings, Client(settings, paths, GreenLink))
         self._access, self._inference = context.access, Inference(context)
         self._falcon = falcon.App(middleware=[context.access])
-        self._falcon.add_error_handler(Exception, _handle_error)
-        self._falcon.add_error_handler(falcon.HTTPError, _handle_error)
+        for kind in (Exception, falcon.HTTPError):
+            self._falcon.add_error_handler(kind, functools.partial(_handle_error, context))
         for path, resource in _resources(context).items():
             self._falcon.add_route(path, resource)
 
@@ -57,11 +57,14 @@ def _respond(
     _send(resp, result if isinstance(result, Response) else json_response(result))
 
 
-def _handle_error(req: falcon.Request, resp: falcon.Response, cause: Exception, params: Any) -> None:
+def _handle_error(
+    context: RouteContext, req: falcon.Request, resp: falcon.Response, cause: Exception, params: Any
+) -> None:
     if isinstance(cause, falcon.HTTPError):
         resp.set_headers(cause.headers or {})
         cause = Error(cause.description or cause.title.partition(" ")[2], cause.status_code)
-    _send(resp, failures.as_response(cause, req.env[wsgi.REQUEST]))
+    request = req.env[wsgi.REQUEST]
+    _send(resp, failures.as_response(cause, request, None, context.similar_names(cause, request)))
 
 
 def _send(resp: falcon.Response, response: Response) -> None:

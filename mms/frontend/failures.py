@@ -3,10 +3,12 @@
 import logging
 import re
 import time
+from collections.abc import Sequence
 
 import falcon
 import orjson
 
+from mms.client import similar
 from mms.core.errors import NO_SUCH_MODEL_HEADER, Error, NoSuchModel
 from mms.frontend.http.request import HttpRequest
 from mms.ipc.messages import JSON, Response
@@ -20,7 +22,9 @@ _MAX_LINES_PER_S = 20  # Overload must not also flood the log.
 _lines = [0, 0]  # These are the current second, and the number of lines logged in it.
 
 
-def as_response(cause: Exception, request: HttpRequest, model: str | None = None) -> Response:
+def as_response(
+    cause: Exception, request: HttpRequest, model: str | None = None, similar_names: Sequence[str] = ()
+) -> Response:
     path, extra = request.path, {"model": model, "request_id": request.id}
     if isinstance(cause, Error):
         error = cause
@@ -29,7 +33,11 @@ def as_response(cause: Exception, request: HttpRequest, model: str | None = None
         error = Error(f"The server failed: {cause!r}")
     if error.status >= 500 and path != "/ping" and _may_log():
         log.error("%s: %d %s", path, error.status, error.message.partition("\n")[0], extra=extra)
+    if similar_names and isinstance(error, NoSuchModel):  # TF Serving's own texts stay as they are.
+        error = similar.mentioned_in(error, similar_names)
     body: dict[str, object] = {"error": error.message}
+    if similar_names:
+        body["similar_models"] = similar_names
     if _OTHER_SERVERS_ROUTES.fullmatch(path):
         body |= {
             "code": error.status,

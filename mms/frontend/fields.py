@@ -1,5 +1,7 @@
 """The fields of a management call, from its query and its body."""
 
+import json
+import re
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -15,6 +17,7 @@ from mms.settings.parsers import Parser, checked
 
 _MAX_BODY = MIB
 _FORM = "application/x-www-form-urlencoded"
+_LONG_INTEGER = re.compile(r"[0-9]{19}")  # orjson turns an integer past 64 bits into a float.
 
 
 def read_text(req: falcon.Request, limit: int = _MAX_BODY) -> str:
@@ -23,7 +26,7 @@ def read_text(req: falcon.Request, limit: int = _MAX_BODY) -> str:
     return decode_text(request.read_body(limit), "The request body", charset)
 
 
-def read_fields(req: falcon.Request, limit: int = _MAX_BODY) -> dict[str, Any]:
+def read_fields(req: falcon.Request, limit: int = _MAX_BODY, long_integers: bool = False) -> dict[str, Any]:
     """The body is JSON whatever type it claims, unless it really is a form: `curl -d` calls both a form."""
     fields: dict[str, Any] = dict(parse_qsl(req.query_string))
     if not (body := read_text(req, limit).strip()):
@@ -32,7 +35,9 @@ def read_fields(req: falcon.Request, limit: int = _MAX_BODY) -> dict[str, Any]:
         return fields | dict(parse_qsl(body))
     try:
         value = orjson.loads(body)
-    except ValueError as error:
+        if long_integers and _LONG_INTEGER.search(body):
+            value = json.loads(body)
+    except (ValueError, RecursionError) as error:
         raise BadRequest(f"The request body is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise BadRequest("The request body must be a JSON object.")

@@ -91,9 +91,10 @@ class Inference:
         try:
             return self._client.invoke(name, message, version, request.channel.has_left, request.waited_s)
         except Error as error:
+            similar_names = self._context.similar_names(error, request)
             if isinstance(error, NotLoaded) and locate is _tf_serving:
-                raise not_found(parse_route(request.method, request.path)) from None
-            return failures.as_response(error, request, name)
+                error = not_found(parse_route(request.method, request.path))
+            return failures.as_response(error, request, name, similar_names)
 
 
 def _answer_other_method(request: HttpRequest, methods: tuple[str, ...]) -> Response:

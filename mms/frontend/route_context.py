@@ -9,6 +9,7 @@ import orjson
 
 from mms.client.client import Client
 from mms.frontend.access import Access
+from mms.frontend.http.request import HttpRequest
 from mms.ipc.messages import JSON, Response
 from mms.settings.server import Settings
 
@@ -45,6 +46,9 @@ class RouteContext:
         self.settings = settings
         self.client = client
         self.access = Access(settings)
+
+    def similar_names(self, cause: Exception, request: HttpRequest) -> tuple[str, ...]:
+        return self.client.similar_names(cause) if self.access.is_operator(request) else ()
 
 
 def json_response(value: object, status: int = 200) -> Response:

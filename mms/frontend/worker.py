@@ -48,7 +48,7 @@ def options(workers: int, settings: Settings) -> dict[str, Any]:
         "workers": workers,
         "pre_fork": pre_fork,
         "worker_connections": 10_000,
-        "keepalive": 75,  # Load balancers keep theirs for less, so they close first.
+        "keepalive": 620,  # Load balancers must close first, and Google Cloud's keep theirs for 600 s.
         "graceful_timeout": 25,
     }
 

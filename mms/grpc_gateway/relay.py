@@ -6,8 +6,9 @@ from collections.abc import Generator, Iterator
 
 import grpc
 
+from mms.client import similar
 from mms.client.client import Client
-from mms.core.errors import Code, Error, StatusError
+from mms.core.errors import Code, Error, NoSuchModel, StatusError
 from mms.ipc import grpc_calls
 from mms.ipc.messages import Request
 from mms.settings.server import Settings
@@ -32,7 +33,14 @@ class Relay:
 
     def ensure(self, name: str, context: grpc.ServicerContext) -> None:
         """Have the store load the name, for no longer than the caller waits."""
-        self._client.ensure(name, min(deadline_of(context), time.monotonic() + self._settings.model.timeout))
+        deadline = min(deadline_of(context), time.monotonic() + self._settings.model.timeout)
+        try:
+            self._client.ensure(name, deadline)
+        except NoSuchModel as error:
+            # This port takes no token, so its callers may list models only where everybody may.
+            if not self._settings.token and (names := self._client.similar_names(error)):
+                raise similar.mentioned_in(error, names) from None
+            raise
 
     def call(
         self, name: str, version: str | None, request: Request, context: grpc.ServicerContext

@@ -1,6 +1,7 @@
 """Repeats a sample request until a new instance is quick enough to take traffic."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -42,8 +43,8 @@ def warm_up(plan: Plan, answer: Callable[[Request], Response | Error]) -> None:
 def _read_sample(sample: str, folder: Path) -> tuple[bytes, str]:
     if sample.lstrip()[:1] in ("{", "["):
         return sample.encode(), JSON
-    file = (folder / sample).resolve()
-    if not file.is_relative_to(folder.resolve()) or not file.is_file():
+    file = Path(os.path.realpath(folder / sample))
+    if not file.is_relative_to(folder.resolve()) or not os.path.isfile(file):
         raise BadRequest(f"warmup_request must be JSON or a file in the model's folder, not {sample!r:.80}")
     return file.read_bytes(), content_type_of(file) or "application/octet-stream"
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
@@ -32,10 +33,14 @@ COMMIT;
 
 
 class JobDatabase:
-    """The threads of one process may share it. A change to a job that has ended does nothing."""
+    """The threads of one process may share it. A change to a job that has ended does nothing.
+
+    On a full disk, a change raises Error with status 507 and can be made again.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._lock = threading.RLock()
+        self._path, self._lock = path, threading.RLock()
+        self._unwritten_ends: dict[str, dict[str, str | None]] = {}
         try:
             self._db = sqlite3.connect(path, check_same_thread=False)
             if (found := self._db.execute("PRAGMA user_version").fetchone()[0]) not in (0, FORMAT):
@@ -45,7 +50,9 @@ class JobDatabase:
             if not found:
                 self._db.executescript(_SCHEMA)
         except sqlite3.Error as error:
-            raise Error(f"{path} cannot be read ({error}); mend or remove it") from None
+            raise self._as_full(error) or Error(
+                f"{path} cannot be read ({error}); mend or remove it"
+            ) from None
         self._db.row_factory = sqlite3.Row
 
     def add(self, spec: Spec, source: Source, items: Iterable[str]) -> None:
@@ -55,13 +62,13 @@ class JobDatabase:
             rows = ((spec.job_id, f"{index:09}", item) for index, item in enumerate(items))
             db.executemany("INSERT INTO inputs VALUES (?, ?, ?)", rows)
 
-    def job(self, job: str) -> sqlite3.Row:
-        if not (rows := self._run("SELECT * FROM jobs WHERE id = ?", job)):
+    def job(self, job: str) -> dict[str, Any]:
+        if not (rows := self._jobs("WHERE id = ?", job)):
             raise NotFound(f"There is no job {job!r:.80}.")
         return rows[0]
 
-    def jobs(self, limit: int, offset: int) -> list[sqlite3.Row]:
-        return self._run("SELECT * FROM jobs ORDER BY rowid DESC LIMIT ? OFFSET ?", limit, offset)
+    def jobs(self, limit: int, offset: int) -> list[dict[str, Any]]:
+        return self._jobs("ORDER BY rowid DESC LIMIT ? OFFSET ?", limit, offset)
 
     def unfinished(self) -> list[str]:
         return [row["id"] for row in self._run("SELECT id FROM jobs WHERE end_time IS NULL ORDER BY rowid")]
@@ -69,7 +76,7 @@ class JobDatabase:
     def set_files(self, job: str, files: Iterable[str]) -> None:
         """The listing is kept so that a restart cuts the same batches, whatever has been added since."""
         self._run("DELETE FROM inputs WHERE job = ?", job)
-        rows = ((job, file, json.dumps(file)) for file in files)
+        rows = ((job, _key(file), json.dumps(file)) for file in files)
         while page := list(itertools.islice(rows, _PAGE)):
             with self._transaction() as db:
                 if self._is_open(job):
@@ -137,20 +144,58 @@ class JobDatabase:
         return self._run(query, job, limit, offset)
 
     def end(self, job: str, status: Status, error: str | None = None) -> None:
-        with self._transaction() as db:
-            query = "UPDATE jobs SET status = ?, error = ?, end_time = ? WHERE id = ? AND end_time IS NULL"
-            db.execute(query, (status, error, now(), job))
-            db.execute("DELETE FROM queue WHERE job = ?", (job,))
-            db.execute("DELETE FROM inputs WHERE job = ?", (job,))
+        """This works on a full disk too. The end is then held in memory, for `write_ends`."""
+        with self._lock:
+            if self._is_open(job):
+                self._unwritten_ends[job] = {"status": status, "error": error, "end_time": now()}
+                self.write_ends()
+
+    def write_ends(self) -> bool:
+        """Return whether any were written."""
+        if not self._unwritten_ends:
+            return False
+        query = "UPDATE jobs SET status = :status, error = :error, end_time = :end_time WHERE id = :id"
+        with self._lock, contextlib.suppress(Error):
+            with self._transaction() as db:
+                for job, end in self._unwritten_ends.items():
+                    db.execute(query, end | {"id": job})
+                    db.execute("DELETE FROM queue WHERE job = ?", (job,))
+                    db.execute("DELETE FROM inputs WHERE job = ?", (job,))
+            self._unwritten_ends.clear()
+            return True
+        return False
+
+    def _jobs(self, selection: str, *parameters: object) -> list[dict[str, Any]]:
+        with self._lock:
+            rows = self._run(f"SELECT * FROM jobs {selection}", *parameters)
+            return [dict(row) | self._unwritten_ends.get(row["id"], {}) for row in rows]
 
     def _is_open(self, job: str) -> bool:
-        return not self._db.execute("SELECT end_time FROM jobs WHERE id = ?", (job,)).fetchone()[0]
+        written = self._db.execute("SELECT end_time FROM jobs WHERE id = ?", (job,)).fetchone()[0]
+        return not written and job not in self._unwritten_ends
+
+    def _as_full(self, error: sqlite3.Error) -> Error | None:
+        """SQLite reports a quota, and a full disk under its index of the log, as errors of I/O."""
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            return Error(f"cannot write {self._path}: {error}", 507)
+        return None
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._db:
-            yield self._db
+        try:
+            with self._lock, self._db:
+                yield self._db
+        except sqlite3.Error as error:
+            raise self._as_full(error) or error from None
 
     def _run(self, query: str, *parameters: Any) -> list[sqlite3.Row]:
         with self._transaction() as db:
             return db.execute(query, parameters).fetchall()
+
+
+def _key(path: str) -> str | bytes:
+    """SQLite's text cannot hold a name that is not UTF-8. As bytes, it sorts after all others."""
+    try:
+        return path.encode().decode()
+    except UnicodeEncodeError:
+        return os.fsencode(path)

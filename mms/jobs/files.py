@@ -1,22 +1,26 @@
 """A job's files, local or in S3, under the same roots and prefixes as models."""
 
+import functools
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from mms import sources
 from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden
 from mms.core.units import MIB
+from mms.jobs.waiting import Waiter
 from mms.loading.roots import Roots
 from mms.settings.server import Settings
-from mms.sources import aws, s3
+from mms.sources import aws, s3, threads
 from mms.sources.urls import split_bucket
 
 _RANGE_BYTES = 4 * MIB
 _BLOCK_BYTES = 2**16
+_RANGE_S = 300.0
 
 
 class Files:
@@ -38,7 +42,7 @@ class Files:
 
     def find(self, location: str) -> Iterator[str]:
         """The file itself, a folder's files that are not hidden, or the objects with this prefix."""
-        with aws.failing_as(f"list {location}"):
+        with aws.failing_as(f"list {location}", 400):
             if sources.is_remote(location):
                 bucket, prefix = split_bucket(location)
                 for file in s3.list_objects(aws.client("s3"), bucket, prefix):
@@ -50,17 +54,17 @@ class Files:
             else:
                 yield from self._walk(location)
 
-    def read(self, location: str) -> Iterator[bytes]:
+    def read(self, location: str, waiter: Waiter) -> Iterator[bytes]:
         with aws.failing_as(f"read {location}"):
             if sources.is_remote(location):
-                yield from _read_object(location)
+                yield from _read_object(location, waiter)
             else:
                 with open(self.check(location), "rb") as file:
                     yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
 
     def make_folder(self, folder: str) -> None:
         if not sources.is_remote(folder):
-            with aws.failing_as(f"make the output folder {folder}"):
+            with aws.failing_as(f"make the output folder {folder}", 400):
                 os.makedirs(folder, exist_ok=True)
 
     def write(self, job_id: str, folder: str, name: str, content: bytes) -> None:
@@ -71,11 +75,16 @@ class Files:
                 aws.client("s3").put_object(**_object_name(location), Body=content)
                 return
             (staging := _staging(job_id, folder)).mkdir(parents=True, exist_ok=True)
-            with (staged := Path(self.check(str(staging)), uuid.uuid4().hex)).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(staged, location)
+            staged = Path(self.check(str(staging)), uuid.uuid4().hex)
+            try:
+                with staged.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                os.replace(staged, location)
+            except OSError:
+                staged.unlink(missing_ok=True)
+                raise
 
     def remove_partial(self, job_id: str, folder: str | None) -> None:
         """Remove what killed writers have left."""
@@ -93,14 +102,22 @@ class Files:
                     yield self.check(entry.path) if entry.is_symlink() else entry.path
 
 
-def _read_object(url: str) -> Iterator[bytes]:
+def _read_object(url: str, waiter: Waiter) -> Iterator[bytes]:
     """A download that idled while the queue was full would be cut off, so one version is read by ranges."""
     client, name = aws.client("s3"), _object_name(url)
-    head = client.head_object(**name)
-    for start in range(0, head["ContentLength"], _RANGE_BYTES):
-        span = f"bytes={start}-{start + _RANGE_BYTES - 1}"
+
+    def ask(request: Callable[[], Any]) -> Any:
+        with aws.failing_as(f"read {url}"):
+            return threads.within(_RANGE_S, url, request)
+
+    def get(span: str) -> list[bytes]:
+        """botocore repeats a call that fails, but not the reading of its body."""
         body = client.get_object(**name, Range=span, IfMatch=head["ETag"])["Body"]
-        yield from list(body.iter_chunks(_BLOCK_BYTES))
+        return list(body.iter_chunks(_BLOCK_BYTES))
+
+    head = waiter.call(ask, functools.partial(client.head_object, **name))
+    for start in range(0, head["ContentLength"], _RANGE_BYTES):
+        yield from waiter.call(ask, functools.partial(get, f"bytes={start}-{start + _RANGE_BYTES - 1}"))
 
 
 def _object_name(url: str) -> dict[str, str]:

@@ -24,9 +24,9 @@ def matching_files(source: Source, files: Files) -> Iterator[str]:
         raise BadRequest(f"no file under {', '.join(source.paths)} matches")
 
 
-def json_lines(path: str, files: Files, max_bytes: int) -> Iterator[str]:
+def json_lines(path: str, blocks: Iterable[bytes], max_bytes: int) -> Iterator[str]:
     """Each line as it was written, so that no number is rounded on the way."""
-    for number, line in enumerate(decode_lines(files.read(path), path, max_bytes), 1):
+    for number, line in enumerate(decode_lines(blocks, path, max_bytes), 1):
         try:
             if len(line.encode()) > max_bytes:
                 raise ValueError(f"it is longer than {max_bytes} bytes")

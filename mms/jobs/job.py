@@ -14,21 +14,19 @@ from mms.jobs import inputs, sqs
 from mms.jobs.database import JobDatabase
 from mms.jobs.local_queue import LocalQueue
 from mms.jobs.spec import COMPLETION, Batch, Interrupted, Source, Spec, Status
-from mms.jobs.sqs_queue import SqsQueue
+from mms.jobs.sqs_queue import SizeLimit, SqsQueue
 from mms.jobs.target import JobContext, ModelLost, ModelTooLarge
+from mms.jobs.waiting import WaitedTooLong, Waiter
 
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 
-class _TimedOut(Exception):
-    pass
-
-
 class Job:
     def __init__(self, context: JobContext, database: JobDatabase, job_id: str) -> None:
         self.stopping = threading.Event()
+        self.waiter = Waiter(job_id, context.settings.job_max_wait, self.stopping)
         self._context, self._database, self._id = context, database, job_id
         row = database.job(job_id)
         self._spec, self._source = Spec(**json.loads(row["spec"])), Source(**json.loads(row["source"]))
@@ -48,8 +46,8 @@ class Job:
             self._end(*self._final_status())
         except Interrupted:
             pass
-        except _TimedOut:
-            self._end(Status.TIMED_OUT, f"The job did not end within {self._spec.timeout:g} s.")
+        except WaitedTooLong as error:
+            self._end(Status.UNEXPECTED_ERROR, error.message)
         except ModelTooLarge as error:
             self._end(Status.WORKER_OOM, error.message)
         except ModelLost as error:
@@ -62,33 +60,51 @@ class Job:
         finally:
             self._close()
 
+    def end_if_late(self) -> None:
+        """Any thread may call it, so the timeout also holds for a job that is blocked or has not begun."""
+        timeout = self._spec.timeout
+        is_late = timeout and (datetime.now(UTC) - self._created).total_seconds() > timeout
+        if is_late and not self.stopping.is_set():
+            self._end(Status.TIMED_OUT, f"The job did not end within {timeout:g} s.")
+            self.stopping.set()
+
     def _scan_input(self) -> None:
         """Read the input through once, so that a bad line fails the job before any work, and to count it."""
         if self._source.paths:
-            files = inputs.matching_files(self._source, self._context.files)
-            self._database.set_files(self._id, self._interruptible(files))
+            self.waiter.call(self._list_files)
+        limit = self.waiter.call(SizeLimit, self._spec) if self._spec.sqs_url else None
         counter = itertools.count()
         items = (item for item, _ in zip(self._items(), counter, strict=False))
-        batches = sum(1 for _ in inputs.batches(items, self._source.batch_size, self._max_bytes))
-        self._database.start(self._id, next(counter), batches)
+        batches = 0
+        for batch in inputs.batches(items, self._source.batch_size, self._max_bytes):
+            batches = batch.number
+            if limit:
+                limit.check(batch)
+        self.waiter.call(self._database.start, self._id, next(counter), batches)
+
+    def _list_files(self) -> None:
+        files = inputs.matching_files(self._source, self._context.files)
+        self._database.set_files(self._id, self._interruptible(files))
 
     def _work(self) -> None:
-        database, spec = self._database, self._spec
+        database, spec, waiter = self._database, self._spec, self.waiter
         self._queue = queue = (
-            SqsQueue(database, spec) if spec.sqs_url else LocalQueue(self._context, database, spec)
+            SqsQueue(database, spec, waiter)
+            if spec.sqs_url
+            else LocalQueue(self._context, database, spec, waiter)
         )
         row = database.job(self._id)
         if row["enqueued"] < row["batches"]:
             batches = inputs.batches(self._items(), self._source.batch_size, self._max_bytes)
             for batch in itertools.islice(batches, row["enqueued"], None):
                 self._drain(queue, to=queue.capacity - 1)
-                database.enqueue(self._id, batch)
+                waiter.call(database.enqueue, self._id, batch)
             self._raise_if_over()
             if database.job(self._id)["enqueued"] != row["batches"]:
                 raise Error("the input changed while the job ran")
         if not row["is_marked"]:
             self._drain(queue, to=0)
-            database.enqueue(self._id, Batch(COMPLETION, "[]"))
+            waiter.call(database.enqueue, self._id, Batch(COMPLETION, "[]"))
         self._drain(queue, to=0)
 
     def _drain(self, queue: LocalQueue | SqsQueue, to: int) -> None:
@@ -100,7 +116,8 @@ class Job:
         entries = self._database.inputs(self._id)
         if self._source.kind == "delimited_files":
             files = (
-                inputs.json_lines(json.loads(each), self._context.files, self._max_bytes) for each in entries
+                inputs.json_lines(path, self._context.files.read(path, self.waiter), self._max_bytes)
+                for path in map(json.loads, entries)
             )
             return self._interruptible(itertools.chain.from_iterable(files))
         return self._interruptible(entries)
@@ -112,10 +129,9 @@ class Job:
             yield value
 
     def _raise_if_over(self) -> None:
+        self.end_if_late()
         if self.stopping.is_set():
             raise Interrupted
-        if self._spec.timeout and (datetime.now(UTC) - self._created).total_seconds() > self._spec.timeout:
-            raise _TimedOut
 
     def _final_status(self) -> tuple[Status, str | None]:
         first = next(iter(self._database.failures(self._id, 1)), None)

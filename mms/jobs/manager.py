@@ -5,7 +5,6 @@ import itertools
 import json
 import logging
 import secrets
-import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -17,8 +16,10 @@ from mms.jobs.database import JobDatabase
 from mms.jobs.job import Job
 from mms.jobs.spec import COMPLETION, Source, Spec, Status, now
 from mms.jobs.sqs import Sqs
+from mms.jobs.sqs_queue import SizeLimit
 from mms.jobs.target import JobContext
 from mms.settings.server import Settings
+from mms.sources import aws
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +47,21 @@ class JobManager:
                 self._begin(job_id)
             self._unmark_if_idle()
 
+    def tick(self) -> None:
+        """Call it about once a second."""
+        for job in self._jobs.copy().values():
+            job.end_if_late()
+        if self._database.write_ends():
+            with self._lock:
+                self._unmark_if_idle()
+
     def close(self) -> None:
         """Blocks until the running batches are done."""
         with self._lock:
             for job in self._jobs.values():
                 job.stopping.set()
         self._pool.shutdown(cancel_futures=True)
+        self._database.write_ends()
 
     def submit(self, job: dict[str, Any], source: dict[str, Any], items: list[Any], dry_run: bool) -> object:
         files, origin = self._context.files, Source(**source)
@@ -59,7 +69,7 @@ class JobManager:
         job |= {"output": job["output"] and files.check(job["output"])}
         spec = Spec(secrets.token_hex(8), created_time=now(), **job)
         if spec.sqs_url:  # Only the workers need to have the model.
-            _check_queues(spec.sqs_url, spec.sqs_dead_letter_queue)
+            _check_queues(spec)
         else:
             self._context.check(spec)
         if dry_run:
@@ -69,13 +79,14 @@ class JobManager:
         if spec.output:
             files.make_folder(spec.output)
         with self._lock:
-            self._marker.touch()
+            with aws.failing_as(f"write {self._marker}"):
+                self._marker.touch()
             self._database.add(spec, origin, map(json.dumps, items))
             self._begin(spec.job_id)
         return spec.describe()
 
     def list_jobs(self, limit: int, offset: int) -> object:
-        return {"jobs": [_summary(row) for row in self._database.jobs(limit, offset)]}
+        return {"jobs": [self._summary(row) for row in self._database.jobs(limit, offset)]}
 
     def report(self, job_id: str, limit: int, offset: int) -> object:
         """The summary, with a page of the batches that were given up."""
@@ -86,7 +97,7 @@ class JobManager:
             for _, number, error, items in self._database.failures(job_id, limit, offset)
             if number != COMPLETION
         ]
-        return {"job_status": _summary(row) | {"failed_batches": failed}}
+        return {"job_status": self._summary(row) | {"failed_batches": failed}}
 
     def stop(self, job_id: str) -> object:
         if self._database.job(job_id)["end_time"]:
@@ -95,6 +106,11 @@ class JobManager:
         if job := self._jobs.get(job_id):
             job.stopping.set()
         return {"message": f"stopped job {job_id}"}
+
+    def _summary(self, row: dict[str, Any]) -> dict[str, Any]:
+        job = None if row["end_time"] else self._jobs.get(row["id"])
+        cause = job and job.waiter.cause
+        return _summary(row) | ({"waiting_for": cause} if cause else {})
 
     def _begin(self, job_id: str) -> None:
         self._jobs[job_id] = Job(self._context, self._database, job_id)
@@ -114,7 +130,7 @@ class JobManager:
             self._marker.unlink(missing_ok=True)
 
 
-def _summary(row: sqlite3.Row) -> dict[str, Any]:
+def _summary(row: dict[str, Any]) -> dict[str, Any]:
     spec = Spec(**json.loads(row["spec"]))
     is_running = row["status"] == Status.RUNNING
     left = row["batches"] - row["succeeded"] - row["given_up"] if is_running else 0
@@ -133,10 +149,11 @@ def _summary(row: sqlite3.Row) -> dict[str, Any]:
     }
 
 
-def _check_queues(url: str, dead_letters: dict[str, Any] | None) -> None:
+def _check_queues(spec: Spec) -> None:
+    assert spec.sqs_url
     try:
-        (queue := Sqs(url)).size()
-        if dead_letters:
-            queue.find_sibling(dead_letters["arn"])
+        SizeLimit(spec)
+        if spec.sqs_dead_letter_queue:
+            Sqs(spec.sqs_url).find_sibling(spec.sqs_dead_letter_queue["arn"])
     except Error as error:
         raise BadRequest(str(error)) from None

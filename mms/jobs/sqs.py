@@ -8,12 +8,13 @@ from mms.core.errors import Error
 from mms.sources import aws
 
 FORMAT = 1
-MAX_BATCH_BYTES = 120 * 1024  # Quoting can double it, and a message holds 256 KiB.
+MAX_BATCH_BYTES = 120 * 1024  # Quoting can double it, and an older queue takes 256 KiB at most.
+_FORBIDDEN = re.compile(r"[\ud800-\udfff\ufffe\uffff]")  # SQS refuses these, and JSON need not escape them.
 Message = dict[str, Any]
 
 
 class NoSuchQueue(Error):
-    """Unlike an outage, a missing queue is not waited out."""
+    """The queue does not exist, has only just been made, or is one that the caller may not see."""
 
 
 class Sqs:
@@ -40,6 +41,9 @@ class Sqs:
         names = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "Delayed")]
         return sum(map(int, self._ask("get_queue_attributes", AttributeNames=names)["Attributes"].values()))
 
+    def attribute(self, name: str) -> int:
+        return int(self._ask("get_queue_attributes", AttributeNames=[name])["Attributes"][name])
+
     def exists(self) -> bool:
         try:
             self.size()
@@ -50,8 +54,7 @@ class Sqs:
     def send(self, name: str, content: dict[str, Any]) -> None:
         # A group for each message lets a FIFO queue hand them out side by side.
         fifo = {"MessageGroupId": name, "MessageDeduplicationId": name} if self.url.endswith(".fifo") else {}
-        body = json.dumps({"format": FORMAT, **content}, ensure_ascii=False)
-        self._ask("send_message", MessageBody=body, **fifo)
+        self._ask("send_message", MessageBody=encode({"format": FORMAT, **content}), **fifo)
 
     def receive(self, count: int, wait_s: int, visibility_s: int) -> list[Message]:
         options = {"MaxNumberOfMessages": count, "WaitTimeSeconds": wait_s, "VisibilityTimeout": visibility_s}
@@ -79,6 +82,10 @@ class Sqs:
             except self._client.exceptions.QueueDoesNotExist:
                 name = arguments.get("QueueName", self.url)
                 raise NoSuchQueue(f"the queue {name} does not exist") from None
+
+
+def encode(value: object) -> str:
+    return _FORBIDDEN.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
 
 
 def content_of(message: Message) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Runs a job's batches on its model, and decides which failures are a batch's own."""
 
 import dataclasses
+import json
+import math
 import threading
 import time
 from http import HTTPStatus
@@ -8,13 +10,14 @@ from http import HTTPStatus
 from mms.catalog import INVOKE, JOB_COMPLETE, Trait
 from mms.client.client import Client
 from mms.core import logs
-from mms.core.errors import BadRequest, Code, Error, Exhausted, NotLoaded, NotServing, Unavailable
+from mms.core.errors import BadRequest, Code, Error, Exhausted, NotLoaded, NotServing, Resource, Unavailable
 from mms.ipc.messages import BATCH_ID, JSON, Request, Response
 from mms.ipc.paths import JobPaths, Paths
 from mms.ipc.state import ModelRecord, ModelStatus
 from mms.jobs.files import Files
-from mms.jobs.spec import COMPLETION, Batch, Interrupted, Outcome, Spec
+from mms.jobs.spec import COMPLETION, Batch, Outcome, Spec
 from mms.jobs.throttle import JobThrottle
+from mms.jobs.waiting import WaitedTooLong, Waiter
 from mms.settings.server import Settings
 
 _RETRY_S = 0.1
@@ -29,6 +32,10 @@ class ModelLost(Error):
 
 class ModelTooLarge(ModelLost):
     """The job's own copy of the model did not fit."""
+
+
+class _Refused(WaitedTooLong):
+    """The model would not take one batch."""
 
 
 class JobContext:
@@ -68,14 +75,16 @@ class JobContext:
 class Target:
     """A job's model. It is thread-safe."""
 
-    def __init__(self, context: JobContext, spec: Spec, instances: int, stopping: threading.Event) -> None:
-        self._context, self._spec, self._instances, self._stopping = context, spec, instances, stopping
+    def __init__(self, context: JobContext, spec: Spec, instances: int, waiter: Waiter) -> None:
+        self._context, self._spec, self._instances, self._waiter = context, spec, instances, waiter
+        self._pause = waiter.pause
+        self._refused_at = math.inf  # A batch was given up as refused then, and none has run since.
         self._opening = threading.Lock()
         self._name = ""
         self._traits = Trait.NONE
 
     def run(self, batch: Batch) -> Outcome:
-        """Raises ModelLost or Interrupted, which leave the batch undone."""
+        """Raises ModelLost, WaitedTooLong or Interrupted, which leave the batch undone."""
         self._open()
         is_completion = batch.number == COMPLETION
         if is_completion and not self._has_own_model:
@@ -87,9 +96,12 @@ class Target:
             try:
                 response, content, seconds = self._call_until_accepted(batch)
                 if self._spec.output and not is_completion:
-                    self._save(batch, response, content)
+                    self._waiter.call(self._save, batch, response, content)
                 return Outcome(batch.number, None, failed, seconds)
-            except ModelLost:
+            except _Refused as error:
+                attempts, cause = failed + 1, error.message[:_MAX_ERROR]
+                break
+            except (ModelLost, WaitedTooLong):
                 raise
             except Error as error:
                 cause = error.message[:_MAX_ERROR]
@@ -106,17 +118,21 @@ class Target:
                 return
             model = self._wait_until_ready()
             if Trait.JOB_LOAD in model.traits:
-                job = {"job_spec": self._spec.describe(), "instances": self._instances}
-                try:
-                    self._context.client.ask("load_for_job", key=model.key, **job)
-                except Error as error:
-                    self._pause(_RETRY_S)  # If the server is stopping, the signal comes by then.
-                    failure = ModelTooLarge if isinstance(error, Exhausted) else ModelLost
-                    raise failure(error.message) from None
+                self._waiter.call(self._load_own_model, model.key)
             self._name, self._traits = model.name, model.traits
 
+    def _load_own_model(self, key: str) -> None:
+        job_spec = json.dumps(self._spec.describe())
+        try:
+            self._context.client.ask("load_for_job", key=key, job_spec=job_spec, instances=self._instances)
+        except Error as error:
+            self._pause(_RETRY_S)  # If the server is stopping, the signal comes by then.
+            if not isinstance(error, Exhausted):
+                raise ModelLost(error.message) from None
+            raise error if error.resource is Resource.DISK else ModelTooLarge(error.message) from None
+
     def _wait_until_ready(self) -> ModelRecord:
-        present_at = time.monotonic()
+        present_at = loading_at = time.monotonic()
         while True:
             self._pause(0)
             try:
@@ -126,6 +142,9 @@ class Target:
             else:
                 if model.status == ModelStatus.READY and (model.ready or not model.settings.min_worker):
                     return model
+                if model.status != ModelStatus.READY:  # A load has limits of its own.
+                    loading_at = time.monotonic()
+                self._waiter.check(loading_at, f"Model {model.name} has no instance: {model.last_error}")
                 if model.status != ModelStatus.FAILED:
                     present_at = time.monotonic()
                 cause = f"Model {model.name} has failed: {model.error}"
@@ -140,26 +159,40 @@ class Target:
 
     def _call_until_accepted(self, batch: Batch) -> tuple[Response, bytes, float]:
         """Overload and restarts are waited out, so they use up no attempt."""
-        throttle, timeouts = self._context.throttle, 0
+        throttle, timeouts, first_try = self._context.throttle, 0, 0.0
         while True:
             self._wait_until_ready()
+            first_try = first_try or time.monotonic()
             try:
-                with throttle.slot(self._name, not self._has_own_model, self._stopping):
+                with throttle.slot(self._name, not self._has_own_model, self._waiter.stopping):
                     self._pause(0)
                     began = time.monotonic()
-                    return *self._call(batch), time.monotonic() - began
-            except (NotServing, NotLoaded):
-                pass
+                    reply, self._refused_at = self._call(batch), math.inf
+                    return *reply, time.monotonic() - began
+            except (NotServing, NotLoaded) as error:
+                self._check_refusal(first_try, error)
             except Error as error:
                 if batch.number == COMPLETION:
                     raise
                 if error.code is Code.DEADLINE_EXCEEDED and throttle.has_live_requests(self._name):
                     if (timeouts := timeouts + 1) > _MAX_BUSY_TIMEOUTS:
                         raise
-                elif not self._is_overload(error):
+                elif self._is_overload(error):
+                    self._check_refusal(first_try, error)
+                else:
                     self._pause(0)
                     raise
             self._pause(_RETRY_S)
+
+    def _check_refusal(self, first_try: float, error: Error) -> None:
+        """One batch may be at fault, as when it never fits a GPU. If the next fares alike, the model is."""
+        try:
+            self._waiter.check(first_try, error.message)
+        except WaitedTooLong as refusal:
+            if self._refused_at <= first_try:
+                raise
+            self._refused_at = min(self._refused_at, time.monotonic())
+            raise _Refused(refusal.message) from None
 
     def _is_overload(self, error: Error) -> bool:
         """User code asks for a pause with 429. Its 503 may stand for any exception."""
@@ -190,7 +223,3 @@ class Target:
         extension = "json" if "json" in (response.content_type or JSON) else "out"
         name = f"{self._spec.batch_id(batch.number)}.{extension}"
         self._context.files.write(self._spec.job_id, self._spec.output, name, content)
-
-    def _pause(self, seconds: float) -> None:
-        if self._stopping.wait(seconds):
-            raise Interrupted

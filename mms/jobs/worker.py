@@ -4,8 +4,10 @@ import contextlib
 import logging
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import Any
 
 from mms.core.errors import Error
 from mms.ipc import helper_process
@@ -13,6 +15,7 @@ from mms.ipc.paths import Paths
 from mms.jobs.spec import Batch, Interrupted, Outcome, Spec
 from mms.jobs.sqs import Message, NoSuchQueue, Sqs, content_of
 from mms.jobs.target import JobContext, ModelLost, Target
+from mms.jobs.waiting import WaitedTooLong, Waiter, may_clear
 from mms.settings.server import Settings
 from mms.system import processes
 
@@ -20,6 +23,7 @@ log = logging.getLogger("mms.jobs")
 
 _LONG_POLL_S = 10
 _SPARE_DELIVERIES = 5  # Workers may die or stop through no fault of the batch.
+_UNSEEN_PAUSES_S = (1, 5, 20)  # A batch comes back after each, while its job's reply queue cannot be seen.
 _CANNOT_START = 3
 
 
@@ -28,6 +32,7 @@ class Worker:
         self._context, self._queue, self._stopping = context, queue, stopping
         self._visibility_s = context.settings.job_visibility
         self._targets: dict[str, tuple[Target, Sqs]] = {}
+        self._seen_jobs = deque[str](maxlen=1000)  # Their reply queues have been there.
         self.threads = max(context.settings.model.min_worker, 1)
         self._slots = threading.BoundedSemaphore(self.threads)
 
@@ -59,33 +64,56 @@ class Worker:
             spec, batch, replies = Spec(**content["job"]), Batch(**content["batch"]), Sqs(content["replies"])
         except (ValueError, LookupError, TypeError) as error:
             raise Error(f"leaving message {message['MessageId']}, which cannot be read: {error}") from None
-        if replies.exists():  # Otherwise the job has been stopped, or has ended.
-            try:
-                with self._kept_invisible(message):
-                    outcome = self._run(spec, batch, replies, message)
-            except Interrupted:
-                self._queue.set_visibility(message, 0)
-                return
-            name = spec.batch_id(batch.number)
-            if outcome.error is not None and spec.sqs_dead_letter_queue:
-                dead_letters = self._queue.find_sibling(spec.sqs_dead_letter_queue["arn"])
-                dead_letters.send(name, content | {"error": outcome.error})
-            with contextlib.suppress(NoSuchQueue):
-                replies.send(name, asdict(outcome))
+        name, deliveries = spec.batch_id(batch.number), int(message["Attributes"]["ApproximateReceiveCount"])
+        spare = spec.attempts + _SPARE_DELIVERIES - deliveries
+        try:
+            replies.size()
+            with self._kept_invisible(message):
+                outcome = self._run(spec, batch, replies, spare)
+            replies.send(name, asdict(self._with_dead_letter(spec, outcome, content)))
+        except Interrupted:
+            self._queue.set_visibility(message, 0)
+            return
+        except NoSuchQueue as error:
+            if spec.job_id not in self._seen_jobs:  # Otherwise the job has been stopped, or has ended.
+                cause = f"{error}, so the job has ended, has only just begun, or is hidden from this worker"
+                if deliveries <= len(_UNSEEN_PAUSES_S):
+                    log.info("leaving %s for now: %s", name, cause)
+                    self._queue.set_visibility(message, _UNSEEN_PAUSES_S[deliveries - 1])
+                    return
+                log.warning("dropping %s: %s", name, cause)
+        except Error as error:
+            if spare >= 0 or may_clear(error):
+                raise Error(f"leaving {name} to another worker: {error}") from None
+            log.warning("dropping %s: %s", name, error)  # The server then reports it as lost.
         self._queue.delete(message)
 
-    def _run(self, spec: Spec, batch: Batch, replies: Sqs, message: Message) -> Outcome:
-        spare = spec.attempts + _SPARE_DELIVERIES - int(message["Attributes"]["ApproximateReceiveCount"])
+    def _with_dead_letter(self, spec: Spec, outcome: Outcome, content: dict[str, Any]) -> Outcome:
+        """Send a failed batch to the job's dead-letter queue. The outcome says so if that is refused."""
+        try:
+            if outcome.error is not None and spec.sqs_dead_letter_queue:
+                dead_letters = self._queue.find_sibling(spec.sqs_dead_letter_queue["arn"])
+                dead_letters.send(spec.batch_id(outcome.number), content | {"error": outcome.error})
+        except Error as error:
+            if may_clear(error):
+                raise
+            return replace(outcome, error=f"{outcome.error} (It is not in the dead-letter queue: {error})")
+        return outcome
+
+    def _run(self, spec: Spec, batch: Batch, replies: Sqs, spare: int) -> Outcome:
+        if spec.job_id not in self._seen_jobs:
+            self._seen_jobs.append(spec.job_id)
         if spare < 0:
             return Outcome(
                 batch.number, "Every worker that took the batch died or stopped before it was done."
             )
-        new = Target(self._context, spec, self.threads, self._stopping), replies
+        waiter = Waiter(spec.job_id, self._context.settings.job_max_wait, self._stopping)
+        new = Target(self._context, spec, self.threads, waiter), replies
         try:
             return self._targets.setdefault(spec.job_id, new)[0].run(batch)
-        except ModelLost as error:
+        except (ModelLost, WaitedTooLong) as error:
             if spare:
-                raise Error(f"leaving {spec.batch_id(batch.number)} to another worker: {error}") from None
+                raise
             return Outcome(batch.number, error.message)
 
     @contextlib.contextmanager

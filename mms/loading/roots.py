@@ -4,8 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from mms.core.errors import Forbidden, TooLarge
+from mms.core.errors import BadRequest, Forbidden, TooLarge, shortened
 from mms.settings.server import Settings
+
+_MAX_NAME_BYTES = 255
+_MAX_PATH_BYTES = 3800  # Linux takes 4,096, and a model's files lie below its path.
 
 
 class Roots:
@@ -17,6 +20,9 @@ class Roots:
         self._own = [os.path.realpath(each) for each in own]
 
     def require(self, path: str | Path, own_too: bool = False) -> None:
+        names = os.fsencode(path).split(b"/")
+        if max(map(len, names)) > _MAX_NAME_BYTES or len(b"/".join(names)) > _MAX_PATH_BYTES:
+            raise BadRequest(f"The path {shortened(str(path), 200)} is longer than a file system allows.")
         resolved = Path(os.path.realpath(path))
         if not any(map(resolved.is_relative_to, self._given + (self._own if own_too else []))):
             raise Forbidden(
@@ -37,9 +43,8 @@ class Roots:
                     f"{folder} holds more than {max_entries:,} files and folders, the limit for a model."
                 )
             for entry in entries:
-                if entry.name.startswith(
-                    "."
-                ):  # These are never loaded, and a .venv links to its interpreter.
+                # These are never loaded, and a .venv links to its interpreter.
+                if entry.name.startswith("."):
                     continue
                 if entry.is_symlink():
                     self.require(entry.path, own_too=True)

@@ -140,6 +140,12 @@ class Settings:
         "SECONDS",
         "Time after which the batch of a dead `mms worker` goes to another.",
     )
+    job_max_wait: float = setting(
+        300.0,
+        seconds,
+        "SECONDS",
+        "Time for which a job waits out a full disk, an outage or a model that takes no batch.",
+    )
     client_timeout: float = setting(
         15.0,
         seconds,

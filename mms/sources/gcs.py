@@ -14,6 +14,7 @@ from mms.sources.source import CONNECT_S, LIST_S, TRANSFER_S, Checksum, Part, Wr
 from mms.sources.urls import as_prefix, split_bucket
 
 READS_SPANS = True
+SCAN_S = 300.0
 _LIST_OPTIONS = {"timeout": (CONNECT_S, LIST_S), "retry": None}  # The library retries for two minutes.
 
 
@@ -58,7 +59,9 @@ def read(part: Part, write: Write) -> Checksum | None:
 
 
 def _file(blob: Any) -> File:
-    return File(blob.name, blob.size, f"{blob.generation}:{blob.crc32c}")
+    return File(
+        blob.name, blob.size, f"{blob.generation}:{blob.crc32c}", is_gzipped=blob.content_encoding == "gzip"
+    )
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from mms.sources.source import CHUNK_BYTES, CONNECT_S, LIST_S, TRANSFER_S, Part,
 from mms.sources.urls import is_within
 
 READS_SPANS = False
+SCAN_S = 30.0
 _MAX_REDIRECTS = 10
 _ABSENT = (404, 410)
 

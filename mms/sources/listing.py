@@ -3,11 +3,14 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from mms.core.names import NAME
-from mms.sources import local
+from mms.sources import local, threads
 from mms.sources.snapshots import SUFFIXES, Snapshot, is_hidden
-from mms.sources.source import source_of
+from mms.sources.source import Source, source_of
+
+T = TypeVar("T")
 
 _FORMS = ("/", *SUFFIXES)  # Where several have one name, the first wins.
 _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".crdownload")
@@ -15,12 +18,12 @@ _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".crdownload")
 
 def snapshot(url: str, allowed: Sequence[str] | None = None) -> Snapshot | None:
     """None if nothing is there. Raises Unavailable, or Forbidden for a redirect out of `allowed`."""
-    return source_of(url).scan(url, allowed)
+    return _ask(url, lambda source: source.scan(url, allowed))
 
 
 def entries(store_url: str, misnamed: Callable[[str], object] = str) -> dict[str, str]:
     """The URL of each model, by name. `misnamed` gets the names that none can have. Raises Unavailable."""
-    return _models(store_url, source_of(store_url).children(store_url), misnamed)
+    return _models(store_url, _ask(store_url, lambda source: list(source.children(store_url))), misnamed)
 
 
 def entry(store_url: str, name: str) -> str | None:
@@ -34,6 +37,11 @@ def entry(store_url: str, name: str) -> str | None:
         if (os.path.isdir if form == "/" else os.path.isfile)(os.path.join(folder, name + form))
     )
     return _models(store_url, present).get(name)
+
+
+def _ask(url: str, question: Callable[[Source], T]) -> T:
+    source = source_of(url)
+    return threads.within(source.SCAN_S, url, lambda: question(source)) if source.SCAN_S else question(source)
 
 
 def _models(

@@ -11,6 +11,7 @@ from mms.sources.snapshots import MAX_FILES, File, Snapshot, changed, is_hidden,
 from mms.sources.source import CHUNK_BYTES, Part, Write, unreadable
 
 READS_SPANS = False
+SCAN_S = None
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 

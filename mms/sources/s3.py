@@ -12,6 +12,8 @@ from mms.sources.source import CONNECT_S, LIST_S, TRANSFER_S, Checksum, Part, Wr
 from mms.sources.urls import as_prefix, split_bucket
 
 READS_SPANS = True
+SCAN_S = 300.0
+_CHUNK_BYTES = 1 << 16  # A read waits for all of it, and only then does progress show.
 
 
 def children(url: str) -> Iterator[str]:
@@ -42,7 +44,7 @@ def read(part: Part, write: Write) -> Checksum | None:
                 raise changed(part.url) from None
             raise
         with contextlib.closing(reply["Body"]) as body:
-            for chunk in body.iter_chunks(source.CHUNK_BYTES):
+            for chunk in body.iter_chunks(_CHUNK_BYTES):
                 write(chunk)
     # An ETag is the MD5 only of an object that was uploaded whole, not under KMS, to an ordinary bucket.
     digest = re.fullmatch(r'"([0-9a-f]{32})"', part.file.stamp)

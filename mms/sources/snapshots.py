@@ -19,6 +19,7 @@ class File(NamedTuple):
     size: int | None  # An HTTP server need not tell.
     stamp: str  # This ETag, generation or time changes with the content.
     is_executable: bool = False
+    is_gzipped: bool = False  # It was compressed for storage. The size is that of the stored bytes.
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class Source(Protocol):
     """Each call raises Unavailable if the source cannot be reached, or refuses."""
 
     READS_SPANS: bool
+    SCAN_S: float | None  # A listing or a scan that takes longer is abandoned.
 
     def children(self, url: str) -> Iterable[str]:
         """The names directly in a folder. Those of folders end in a slash."""

@@ -1,12 +1,16 @@
 """Brings a snapshot's files to the local disk, whole or not at all."""
 
 import concurrent.futures
+import contextlib
+import gzip
 import hashlib
 import os
 import shutil
 import threading
 import time
 import uuid
+import zlib
+from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +20,7 @@ import google_crc32c
 from mms.core import logs
 from mms.core.errors import BadRequest, Error, TooLarge, Unavailable
 from mms.core.units import MIB
+from mms.sources import threads
 from mms.sources.snapshots import File, Snapshot
 from mms.sources.source import CHUNK_BYTES, Checksum, Part, source_of, unreadable
 from mms.sources.urls import is_remote
@@ -23,6 +28,10 @@ from mms.sources.urls import is_remote
 PART_BYTES = 32 << 20
 REPORT_S = 2.0
 _THREADS = 8
+_STALL_S = 45.0  # It is long enough for two tries to time out, and for the third to begin.
+_MIN_PROGRESS = 45 * 1024  # A download that brings fewer bytes in that time is given up.
+_STOP_S = 1.0
+_GZIP_MAGIC = b"\x1f\x8b"
 _PAUSES_S = (0.2, 1.0)  # One comes before each further try.
 _HASHERS: dict[str, Callable[[], Any]] = {
     "md5": lambda: hashlib.md5(usedforsecurity=False),
@@ -104,6 +113,7 @@ class _Transfer:
         self._source, self._shown = source_of(snapshot.url), logs.redact(snapshot.url)
         self._failed = threading.Event()
         self._received: dict[tuple[File, range | None], int] = {}
+        self._progress = 0  # It never falls, and a finished part counts as enough.
         self._unchecked: dict[File, Checksum] = {}  # These files came in several parts.
 
     def run(self, files: Sequence[File], report: Callable[[str], None]) -> None:
@@ -114,6 +124,10 @@ class _Transfer:
         else:
             for part in parts:
                 self._fetch(part)
+        room = self._max_bytes - self._snapshot.size
+        for file in files:
+            if file.is_gzipped:
+                room = self._inflate(file, room + (file.size or 0))
         self._raise_if_cancelled()
 
     def _split(self, file: File) -> list[Part]:
@@ -125,21 +139,34 @@ class _Transfer:
     def _run_in_parallel(self, parts: Sequence[Part], size: int, report: Callable[[str], None]) -> None:
         started = time.monotonic()
         total = f" of {size / MIB:.1f}" if size else ""
-        pool = concurrent.futures.ThreadPoolExecutor(_THREADS, "download")
+        waiting = deque(parts)
+
+        def fetch_all() -> None:
+            while part := _take(waiting):
+                self._fetch_with_retries(part)
+                self._progress += _MIN_PROGRESS
+
+        pending = {threads.start(fetch_all) for _ in parts[:_THREADS]}
+        progress, progressed_at = 0, started
         try:
-            pending = {pool.submit(self._fetch_with_retries, each) for each in parts}
             while pending:
                 done, pending = concurrent.futures.wait(pending, REPORT_S, concurrent.futures.FIRST_EXCEPTION)
                 for each in done:
                     each.result()
+                self._raise_if_cancelled()
+                if self._progress - progress >= _MIN_PROGRESS:
+                    progress, progressed_at = self._progress, time.monotonic()
+                elif time.monotonic() - progressed_at > _STALL_S:
+                    cause = f"the download stalled, or came at under 1 KiB a second, for {_STALL_S:g} s"
+                    raise unreadable(self._snapshot.url, cause)
                 if pending:
                     report(f"downloading {self._shown}: {self._mebibytes():.1f}{total} MiB")
-            list(pool.map(self._verify, self._unchecked, self._unchecked.values()))
         except BaseException:
             self._failed.set()
+            concurrent.futures.wait(pending, _STOP_S)  # A thread that is still blocked then writes no more.
             raise
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with concurrent.futures.ThreadPoolExecutor(_THREADS, "verify") as pool:
+            list(pool.map(self._verify, self._unchecked, self._unchecked.values()))
         report(f"downloaded {self._shown}: {self._mebibytes():.1f} MiB in {time.monotonic() - started:.1f} s")
 
     def _mebibytes(self) -> float:
@@ -167,6 +194,7 @@ class _Transfer:
             def write(chunk: bytes) -> None:
                 self._raise_if_cancelled()
                 self._received[key] += len(chunk)
+                self._progress += len(chunk)
                 if self._received[key] > self._max_bytes:
                     raise _too_large(self._snapshot, self._max_bytes)
                 output.write(chunk)
@@ -188,6 +216,36 @@ class _Transfer:
         if hasher.digest() != checksum.digest:
             raise unreadable(self._snapshot.url_of(file), f"its {checksum.algorithm} checksum does not match")
 
+    def _inflate(self, file: File, room: int) -> int:
+        """Undo the compression for storage, and return how much of `room` is left."""
+        path, inflated = self._staging / file.path, self._staging / f".inflated-{uuid.uuid4().hex}"
+        if _starts_as_gzip(path):
+            try:
+                with gzip.open(path) as source, inflated.open("wb") as target:
+                    while chunk := source.read(CHUNK_BYTES):
+                        self._raise_if_cancelled()
+                        if target.tell() + len(chunk) > room:
+                            raise _too_large(self._snapshot, self._max_bytes)
+                        target.write(chunk)
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                raise BadRequest(f"{self._snapshot.url_of(file)} is not valid gzip: {error}") from None
+            # Some uploads give a .gz file this encoding without compressing it again.
+            if _starts_as_gzip(inflated) or path.suffix not in (".gz", ".tgz"):
+                inflated.replace(path)
+            inflated.unlink(missing_ok=True)
+        return room - path.stat().st_size
+
     def _raise_if_cancelled(self) -> None:
         if self._cancelled.is_set() or self._failed.is_set():
             raise Error(f"the download of {self._shown} was cancelled")
+
+
+def _take(waiting: deque[Part]) -> Part | None:
+    with contextlib.suppress(IndexError):
+        return waiting.popleft()
+    return None
+
+
+def _starts_as_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == _GZIP_MAGIC

@@ -1,9 +1,9 @@
 """The supervisor's part in batch jobs: their runner, and the models that jobs have to themselves."""
 
 import asyncio
+import json
 import os
 import socket
-from typing import Any
 
 from mms.core.errors import Error, NotFound, Unavailable
 from mms.core.registration import Registration
@@ -16,6 +16,7 @@ from mms.supervisor.models.publisher import Publisher
 from mms.supervisor.models.registry import Registry
 from mms.supervisor.policy.loading import OWNED
 from mms.supervisor.processes.service import Service
+from mms.supervisor.resources.shortages import as_load_error
 from mms.supervisor.tasks import background
 
 
@@ -36,7 +37,10 @@ class Jobs:
             raise Unavailable("The server is stopping.")
         if not self._runner:
             # The supervisor holds the socket, so that calls wait in it while a runner starts or is replaced.
-            listener = socket.create_server(self._host.paths.runner, family=socket.AF_UNIX, backlog=1024)
+            try:
+                listener = socket.create_server(self._host.paths.runner, family=socket.AF_UNIX, backlog=1024)
+            except OSError as error:
+                raise as_load_error(error) from None
             service = Service(self._host, "the job runner", "mms.jobs.runner", [listener.fileno()])
             self._runner = service, background(service.keep_alive()), listener
         return {"socket": self._host.paths.runner}
@@ -49,16 +53,17 @@ class Jobs:
             listener.close()
             await service.stop()
 
-    async def load(self, key: str, job_spec: dict[str, Any], instances: int) -> None:
+    async def load(self, key: str, job_spec: str, instances: int) -> None:
         """Load the model once more, for this job alone. A runner that replaces a dead one finds it there."""
-        job_id = job_spec["job_id"]
+        described = json.loads(job_spec)  # It comes as text, because a frame's header has no long integers.
+        job_id = described["job_id"]
         if not (model := self._job_models.get(job_id)):
             if not (target := self._registry.models.get(key)):
                 raise NotFound(f"Model {key} is not loaded yet.")
             shared = target.registration
             settings = shared.settings | {"min_worker": instances, "max_worker": instances}
             base = os.getcwd() if target.policy.evictable else shared.base
-            own = Registration(shared.name, shared.url, settings, base, job_id, job_spec=job_spec)
+            own = Registration(shared.name, shared.url, settings, base, job_id, job_spec=described)
             self._job_models[job_id] = model = await self._admission.load(own, OWNED)
             model.watchers.append(self._publish)
             model.changed()

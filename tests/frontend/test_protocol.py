@@ -19,7 +19,7 @@ UPGRADE = ("Connection: Upgrade", "Upgrade: h2c")
 ACCEPTED = {
     "plain": get("/a%20b/%C3%A9%zz?x=%20&y#z", "Host: h", "Empty:", "Padded: \t a b \t", "High: \xe9"),
     "two slashes": get("//a//b"),
-    "absolute form": get("http://h:1/a?b"),
+    "absolute form": get("http://h:1/a?b", "Host: h:1"),
     "asterisk": get("*", method="OPTIONS"),
     "repeats": get("/", "A: 1", "a: 2"),
     "underscores": post("/", "X_A: 1", "X-A: 2", "Content_Length: 5"),
@@ -115,6 +115,23 @@ def test_where_requests_are_split_changes_nothing(echo, stock, accepted, refused
     ours, theirs = exchange(echo, pieces, len(accepted) + 1), exchange(stock, [raw], len(accepted) + 1)
     assert parsed(ours[:-1]) == parsed(theirs[:-1])
     assert ours[-1][0] == theirs[-1][0]
+
+
+@pytest.mark.parametrize("pieces", [[b"\r\n"], [b"\r", b"\n"], [b"\r\n\r\n", b"\r\n"]])
+def test_empty_lines_before_a_request_are_ignored(echo, pieces):
+    first = pieces[0] + post("/", "Content-Length: 1") + b"a" + pieces[0]
+    replies = parsed(exchange(echo, [first, *pieces[1:], get("/next")], 2))
+    assert [(status, body["PATH_INFO"]) for status, body in replies] == [(200, "/"), (200, "/next")]
+
+
+def test_an_extra_empty_line_leaves_the_connection_idle(start_echo):
+    client = start_echo(client_timeout=0.1, keepalive=1).connect(get("/") + b"\r\n")
+    assert client.response()[0] == 200
+    assert client.file.read() == b""  # A request that had begun would get 408.
+
+
+def test_a_full_url_overrules_the_host_header(echo):
+    assert echo.connect(get("http://user@a:1/", "Host: b")).json()[1]["HTTP_HOST"] == "a:1"
 
 
 @pytest.mark.parametrize("target", ["/", "/stream?endless"])

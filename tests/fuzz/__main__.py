@@ -11,7 +11,7 @@ import atheris
 
 from tests.support.system import ROOT
 
-with atheris.instrument_imports(include=["mms", "python_multipart"]):
+with atheris.instrument_imports(include=["mms", "python_multipart", "tarfile", "zipfile"]):
     from mms import payloads
     from tests.fuzz.seeds import SEEDS, WORDS
     from tests.fuzz.targets import TARGETS

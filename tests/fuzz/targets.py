@@ -16,6 +16,7 @@ from mms.payloads import media, table
 from mms.payloads.call import Document, Target
 from mms.tensors import json_parsing, json_predict
 from mms.tensors.json_encoding import encode_predictions
+from tests.fuzz import archives, front_end
 
 SIGNATURES = [
     Signature("serving_default", {name: TensorSpec(*spec) for name, spec in inputs.items()}, {})
@@ -138,4 +139,8 @@ TARGETS = {
     "accept": accept,
     "route": route,
     "http": http,
+    "connection": front_end.connection,
+    "routes": front_end.routes,
+    "archive": archives.archive,
+    "archive_entries": archives.entries,
 }

@@ -1,5 +1,6 @@
 import itertools
 import json
+import threading
 
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ from mms.core.text import decode_lines
 from mms.jobs import inputs
 from mms.jobs.files import Files
 from mms.jobs.spec import Source
+from mms.jobs.waiting import Waiter
 from mms.settings.server import Settings
 from tests.support.packing import write_files
 
@@ -19,11 +21,15 @@ def files(tmp_path):
     return Files(Settings(model_root=(str(tmp_path),)))
 
 
+def json_lines(path, files, max_bytes):
+    return inputs.json_lines(path, files.read(path, Waiter("job", 30, threading.Event())), max_bytes)
+
+
 def test_lines_as_people_save_them(files, tmp_path):
     (file := tmp_path / "a").write_bytes(
         b'\xef\xbb\xbf{"a": 1}\r\n\r\n \n"\xe2\x80\xa8"\n123456789012345678901234'
     )
-    assert list(inputs.json_lines(str(file), files, 99)) == [
+    assert list(json_lines(str(file), files, 99)) == [
         '{"a": 1}',
         '"\u2028"',
         "123456789012345678901234",
@@ -35,21 +41,21 @@ def test_joined_files_with_byte_order_marks(files, tmp_path, encoding):
     # In UTF-16, one byte of the first letter is that of a line feed. The lines cross the reader's blocks.
     lines = ['"\u010a café"', f'"{"é" * 100_000}"']
     (file := tmp_path / "a").write_bytes(("\ufeff" + "\r\n".join(lines) + "\n").encode(encoding) * 2)
-    assert list(inputs.json_lines(str(file), files, 10**6)) == lines * 2
+    assert list(json_lines(str(file), files, 10**6)) == lines * 2
 
 
 @pytest.mark.parametrize("lines_before", [2, 50_000])
 def test_another_encoding_is_named_with_its_line(files, tmp_path, lines_before):
     (file := tmp_path / "a").write_bytes(("10\n" * lines_before + '"café"').encode("cp1252"))
     with pytest.raises(BadRequest, match=f"{file} is not valid UTF-8, in line {lines_before + 1}\\."):
-        list(inputs.json_lines(str(file), files, 99))
+        list(json_lines(str(file), files, 99))
 
 
 @pytest.mark.parametrize("line", [b"{oops", b"1, 2", b"1" * 200])
 def test_a_bad_line_is_named(files, tmp_path, line):
     (file := tmp_path / "a").write_bytes(b"1\n\n" + line + b"\n")
     with pytest.raises(BadRequest, match=f"{file}, line 3"):
-        list(inputs.json_lines(str(file), files, 99))
+        list(json_lines(str(file), files, 99))
 
 
 def test_a_line_with_no_end_is_not_read_to_the_end():
@@ -60,8 +66,8 @@ def test_an_object_is_read_by_ranges_of_one_version(bucket, monkeypatch):
     monkeypatch.setattr("mms.jobs.files._RANGE_BYTES", 5)
     files, url = Files(Settings()), f"s3://{bucket.name}/a"
     bucket.put({"a": '1\n"café"\n3'.encode("utf-16")})
-    assert list(inputs.json_lines(url, files, 99)) == ["1", '"café"', "3"]
-    next(lines := inputs.json_lines(url, files, 99))
+    assert list(json_lines(url, files, 99)) == ["1", '"café"', "3"]
+    next(lines := json_lines(url, files, 99))
     bucket.put({"a": "4\n5\n6\n7\n8\n9".encode("utf-16")})
     with pytest.raises(Error, match=f"cannot read {url}"):
         list(lines)

@@ -126,7 +126,7 @@ def test_scaling_by_hand_loses_nothing(server, python_model):
         assert sum(map(psutil.pid_exists, set(pids))) == 1
         wait_for_more(pids)
     assert "max_worker" in error_of(put(server, "m", min_worker=2, max_worker=1), 400)
-    assert "cannot be changed" in error_of(put(server, "m", timeout=1), 400)
+    assert "cannot be changed" in error_of(put(server, "m", batch_size=1), 400)
 
 
 def test_the_pool_follows_its_queue_down_to_zero(server, python_model):

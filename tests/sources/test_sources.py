@@ -1,9 +1,13 @@
 """Each scheme against a real server: moto for S3, and gcp-storage-emulator for GCS."""
 
+import contextlib
+import gzip
 import os
+import socket
 import subprocess
 import sys
 import threading
+import time
 import uuid
 
 import pytest
@@ -163,3 +167,42 @@ def test_http_is_bounded_without_a_size_and_by_the_prefixes(site, tmp_path):
     with pytest.raises(Forbidden, match="--allow-url"):
         fetch(snapshot, tmp_path / "out", allowed=allowed)
     assert "/other" not in site.asked
+
+
+def test_objects_that_gcs_stores_compressed_arrive_inflated(gcs_endpoint, tmp_path, monkeypatch):
+    from google.cloud.storage import Client
+
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_endpoint)
+    bucket = Client.create_anonymous_client().create_bucket(uuid.uuid4().hex, project="test")
+    packed = gzip.compress(b"a" * 500)
+    for name, content in {"handler.py": packed, "once.gz": packed, "twice.gz": gzip.compress(packed)}.items():
+        (blob := bucket.blob(f"m/{name}")).upload_from_string(content)
+        blob.content_encoding = "gzip"
+        blob.patch()
+    folder = fetch(snapshot := sources.snapshot(f"gs://{bucket.name}/m"), tmp_path / "m", max_bytes=2000)
+    assert [each.read_bytes() for each in sorted(folder.iterdir())] == [b"a" * 500, packed, packed]
+    with pytest.raises(TooLarge):
+        fetch(snapshot, tmp_path / "small", max_bytes=400)
+
+
+@pytest.mark.parametrize(
+    "head", [b"HTTP/1.1 200 OK\r\nA: ", b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n"]
+)
+def test_a_server_that_trickles_is_given_up(tmp_path, monkeypatch, head):
+    monkeypatch.setattr("mms.sources.http.SCAN_S", 0.5)
+    monkeypatch.setattr(transfer, "_STALL_S", 0.3)
+    monkeypatch.setattr(transfer, "REPORT_S", 0.05)
+
+    def trickle(listener):
+        with contextlib.suppress(OSError):
+            while True:
+                with contextlib.suppress(ConnectionError), listener.accept()[0] as connection:
+                    connection.sendall(head)
+                    for _ in range(100):
+                        time.sleep(0.03)
+                        connection.sendall(b"x")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=trickle, args=[listener], daemon=True).start()
+        with pytest.raises(Unavailable, match=r"did not answer in full|stalled"):
+            fetch(sources.snapshot(f"http://127.0.0.1:{listener.getsockname()[1]}/m.tar"), tmp_path / "m")

@@ -16,6 +16,8 @@ from mms.ipc.messages import JSON, Response
 
 log = logging.getLogger(__name__)
 
+_LINE_ENDS = b"\r\n"
+
 Application: TypeAlias = Callable[[HttpRequest], Response]
 
 
@@ -42,6 +44,10 @@ class Connection:
                     self.idle = True
                     channel.await_request(idle_s)
                     self.idle = False
+                if channel.buffer[0] in _LINE_ENDS:  # Some clients end a body with an extra empty line.
+                    channel.buffer = channel.buffer.lstrip(_LINE_ENDS)
+                    if not channel.buffer:
+                        continue
                 self.used = True
                 if not self._answer(writer):
                     return

@@ -92,9 +92,11 @@ class Head:
             path, _, self.query = target.partition("#")[0].partition("?")
         elif "://" in target or (target == "*" and self.method == "OPTIONS"):
             try:
-                _, _, path, self.query, _ = urlsplit(target)
+                scheme, authority, path, self.query, _ = urlsplit(target)
             except ValueError:
                 raise BadRequest("The request's URL is malformed.") from None
+            if scheme:  # RFC 9112 has a URL's host take the place of the header.
+                self.headers["host"] = authority.rpartition("@")[2]
         else:
             raise BadRequest("The request's target must be a path or a URL.")
         if "%" in path or not path.isascii():

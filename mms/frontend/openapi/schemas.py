@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from mms.core.names import NAME
 from mms.frontend.route_context import Schema
-from mms.frontend.routes.management import CHANGEABLE, SPELLINGS
+from mms.frontend.routes.management import CHANGEABLE, IGNORED_CHANGES, SPELLINGS
 from mms.ipc.state import InstanceState, ModelStatus
 from mms.settings.model import MODEL_SETTINGS, ModelSettings
 
@@ -77,11 +77,18 @@ _LOAD_OPTIONS = {
     },
 }
 _CHANGES = {name: _SETTINGS[name] for name in CHANGEABLE} | {
-    "synchronous": noted(BOOLEAN, "With true, the reply is 200 once it is done.")
+    "synchronous": noted(BOOLEAN, "With true, the reply is 200 once it is done."),
+    **dict.fromkeys(IGNORED_CHANGES, noted(INTEGER, "Ignored, as by multi-model-server.")),
 }
 
 SCHEMAS = {
-    "Error": record({"error": noted(TEXT, "The cause.")}, code=INTEGER, type=TEXT, message=TEXT),
+    "Error": record(
+        {"error": noted(TEXT, "The cause.")},
+        code=INTEGER,
+        type=TEXT,
+        message=TEXT,
+        similar_models=array(TEXT),
+    ),
     "Done": record({"status": TEXT}, success=TEXT),
     "LoadRequest": record({"url": _URL}, **_LOAD_OPTIONS),
     "Changes": record({}, **_CHANGES),
@@ -186,6 +193,7 @@ SCHEMAS = {
         batch_metrics=record(
             dict.fromkeys(("succeeded", "failed", "given_up"), INTEGER), avg_time_per_batch=_nullable(NUMBER)
         ),
+        waiting_for=noted(TEXT, "A full disk or an outage that holds the job up."),
         failed_batches=array(record({"batch_id": TEXT, "error": TEXT, "items": array({})})),
     ),
     "JobList": record({"jobs": array(ref("Job"))}),

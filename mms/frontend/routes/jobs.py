@@ -1,6 +1,7 @@
 """Batch jobs, in Cortex's format. The runner does the work."""
 
 import contextlib
+import json
 import re
 from typing import Any
 
@@ -17,11 +18,12 @@ from mms.settings import parsers
 
 _INPUTS = ("item_list", "file_path_lister", "delimited_files")
 _MAX_SUBMISSION = 10 * MIB
+_MAX_LEVELS = 250
 _ATTEMPTS = parsers.integer(1, 100)
 
 
 def submit(context: RouteContext, req: falcon.Request) -> Response:
-    fields = read_fields(req, _MAX_SUBMISSION)
+    fields = read_fields(req, _MAX_SUBMISSION, long_integers=True)
     dry_run = take(fields, "dryRun", parsers.boolean, False)
     job, (source, items) = _job(context, fields), _input(fields)
     _refuse_others(fields, "a job")
@@ -54,10 +56,7 @@ def _ask_about(context: RouteContext, job_id: str, command: str, **arguments: ob
 
 
 def _ask(context: RouteContext, command: str, **arguments: object) -> Response:
-    try:
-        request = orjson.dumps(arguments)
-    except TypeError as error:
-        raise BadRequest(f"The request cannot be passed on: {error}") from None
+    request = _encode(arguments)
     address = context.client.ask("start_runner")["socket"]
     try:
         timeout_s = context.settings.model.load_timeout  # The store may have to load the model.
@@ -69,6 +68,18 @@ def _ask(context: RouteContext, command: str, **arguments: object) -> Response:
     if "error" in head:
         raise from_wire(head)
     return Response(body)
+
+
+def _encode(arguments: object) -> bytes:
+    with contextlib.suppress(TypeError):  # orjson refuses long integers, and deep nesting.
+        return orjson.dumps(arguments)
+    level = [arguments]
+    for _ in range(_MAX_LEVELS):
+        nested = (each for each in level if isinstance(each, dict | list))
+        level = [inner for each in nested for inner in (each.values() if isinstance(each, dict) else each)]
+    if level:
+        raise BadRequest(f"The request is nested more than {_MAX_LEVELS} levels deep.")
+    return json.dumps(arguments).encode()
 
 
 def _job(context: RouteContext, fields: dict[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,8 @@ SPELLINGS = {
     "engine": None,
 }
 CHANGEABLE = ("min_worker", "max_worker", "max_idle_time", "version_policy", "default_version", "pinned")
+# multi-model-server takes these when it scales, and does nothing with them. Its `timeout` is a time to drain.
+IGNORED_CHANGES = {"number_gpu": parsers.integer(0), "timeout": parsers.integer(-1)}
 
 
 def list_models(context: RouteContext, req: falcon.Request) -> object:
@@ -71,6 +73,7 @@ def update(context: RouteContext, req: falcon.Request, name: str, version: str |
     require_multi_model(context)
     fields = read_fields(req)
     wait = take(fields, "synchronous", parsers.boolean, False)
+    ignored = [key for key, parse in IGNORED_CHANGES.items() if take(fields, key, parse) is not None]
     if unknown := [key for key in fields if key not in CHANGEABLE]:
         raise BadRequest(f"{unknown[0]!r:.80} cannot be changed; these can: {', '.join(CHANGEABLE)}")
     if "min_worker" in fields:
@@ -80,6 +83,7 @@ def update(context: RouteContext, req: falcon.Request, name: str, version: str |
         fields.setdefault("version_policy", "pinned")
     context.client.ask("update", name=check_name(name), version=version, changes=fields, wait=wait)
     status = f"Model {name} is {'updated' if wait else 'being updated'}."
+    status += "".join(f" The field {key} is ignored." for key in ignored)
     return json_response({"status": status}, 200 if wait else 202)
 
 

@@ -44,7 +44,9 @@ class Registry:
         """Without a version, every model under the name. Raises NoSuchModel if there is none."""
         if found := [each for each in self.with_name(name) if version in (None, each.version)]:
             return found
-        raise NoSuchModel(f"Model {name}{f' version {version}' if version else ''} is not loaded yet.")
+        raise NoSuchModel(
+            f"Model {name}{f' version {version}' if version else ''} is not loaded yet.", name=name
+        )
 
     def find(self, key: str) -> Model | None:
         return self.aliases[key].model if key in self.aliases else self.models.get(key)

@@ -124,7 +124,7 @@ class Store:
             snapshot = good.snapshot
         if not snapshot:
             await self._disk.prune(name)
-            raise NoSuchModel(f"Model {name} is not loaded yet, and is not in the store.")
+            raise NoSuchModel(f"Model {name} is not loaded yet, and is not in the store.", name=name)
         if good and good.snapshot.fingerprint == snapshot.fingerprint:
             good = None
         was_short = False
