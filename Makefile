@@ -57,7 +57,7 @@ docs: $(VENV)/.installed
 # Resolves for every platform and supported Python. Pins that still fit are kept; UPGRADE=1 moves them all.
 lock: | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --quiet uv
-	$(BIN)/uv pip compile setup.cfg --extra dev --extra sagemaker --extra gpu --universal --python-version 3.11 --native-tls --quiet \
+	$(BIN)/uv pip compile setup.cfg --extra dev --extra handlers --extra sagemaker --extra gpu --universal --python-version 3.11 --native-tls --quiet \
 		--no-annotate --custom-compile-command "make lock" $(if $(UPGRADE),--upgrade) -o constraints.txt
 
 $(BIN)/pip:

@@ -36,7 +36,7 @@ RUN pip install --no-cache-dir --no-deps --use-pep517 --no-warn-script-location 
 
 
 FROM base AS cpu
-RUN python /usr/share/mms/install_dependencies.py s3 gcs sagemaker onnx
+RUN python /usr/share/mms/install_dependencies.py s3 gcs handlers sagemaker onnx
 COPY --from=package /package/opt/mms /opt/mms
 ARG RUN_AS
 USER ${RUN_AS}
@@ -44,7 +44,7 @@ USER ${RUN_AS}
 
 FROM base AS gpu
 # CUDA comes as wheels. ONNX Runtime finds their libraries only through the system's loader.
-RUN python /usr/share/mms/install_dependencies.py s3 gcs sagemaker gpu \
+RUN python /usr/share/mms/install_dependencies.py s3 gcs handlers sagemaker gpu \
     && ls -d /opt/mms/lib/python3*/site-packages/nvidia/*/lib > /etc/ld.so.conf.d/cuda-wheels.conf \
     && ldconfig
 # The NVIDIA container toolkit mounts the driver; `utility` brings NVML, which placement reads.

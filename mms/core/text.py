@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import re
 from collections.abc import Iterable, Iterator
 
 import webencodings
@@ -11,14 +12,30 @@ from mms.core.errors import BadRequest, UnsupportedMediaType
 # UTF-7 is refused too, because it decodes to lone surrogates, which cannot be encoded again.
 _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined", "utf-7"}
 _JOINED_MARK = "\ufeff"  # Files that were joined with `cat` have byte order marks past the first line.
+_UNDECODED = re.compile(r"[\udc80-\udcff]")
 
 
-def decode_text(data: bytes, subject: str, charset: str | None = None) -> str:
-    """A byte order mark wins over `charset`, whose default is UTF-8. The error starts with `subject`."""
+def decode_text(data: bytes, subject: str, charset: str | None = None, *, has_comments: bool = False) -> str:
+    """A byte order mark wins over `charset`, whose default is UTF-8. The error starts with `subject`.
+
+    A comment may hold any bytes. So with `has_comments` undecodable ones stay as surrogate escapes, and the
+    caller gives all that is not a comment to `require_decoded`.
+    """
+    errors = "surrogateescape" if has_comments else "strict"
     try:
-        return str(webencodings.decode(data, _encoding(charset or "utf-8"), "strict")[0])
+        return str(webencodings.decode(data, _encoding(charset or "utf-8"), errors)[0])
     except UnicodeDecodeError as error:
         raise _undecodable(error, subject, charset) from None
+
+
+def is_decoded(text: str) -> bool:
+    return not _UNDECODED.search(text)
+
+
+def require_decoded(part: str, whole: str, subject: str) -> None:
+    """Raises BadRequest if a part of a text from `decode_text` holds bytes that it could not decode."""
+    if not is_decoded(part) and (first := _UNDECODED.search(whole)):
+        raise _not_valid(subject, "UTF-8", whole.count("\n", 0, first.start()) + 1)
 
 
 def decode_lines(blocks: Iterable[bytes], subject: str, max_length: int) -> Iterator[str]:
@@ -44,7 +61,11 @@ def _undecodable(
 ) -> BadRequest:
     line = lines_before + error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
     name = charset if error.encoding == "charmap" else error.encoding.upper()
-    return BadRequest(f"{subject} is not valid {name}, in line {line}. Save it as UTF-8")
+    return _not_valid(subject, name, line)
+
+
+def _not_valid(subject: str, encoding: str | None, line: int) -> BadRequest:
+    return BadRequest(f"{subject} is not valid {encoding}, in line {line}. Save it as UTF-8")
 
 
 @functools.lru_cache(maxsize=64)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from mms.catalog import INVOKE, PROTOCOLS, Trait
 from mms.core import signature
 from mms.core.errors import Error, NotFound
-from mms.instance import imports
+from mms.instance import imports, user_code
 from mms.instance.conventions import Handler
 from mms.instance.runtimes import load_versions
 from mms.ipc.messages import Request, Response
@@ -26,6 +26,8 @@ class LoadedModel:
     def __init__(self, spec: InstanceSpec) -> None:
         """Call on the main thread. Raises what the runtime or the user's code raises."""
         self._plan = plan = spec.plan
+        if Trait.USER_CODE in plan.traits:
+            user_code.prepare(plan)
         if plan.import_path:
             _enter_folder(plan)
         self._models = ModelSet(plan.runtime.noun, plan.name, plan.single_model)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mms.core.errors import Error
-from mms.instance.user_code import checked_status
+from mms.instance.user_code import checked_status, finished
 from mms.ipc.messages import FRAMING_HEADERS, TOKEN, Request, Response
 from mms.payloads.media import BYTES
 
@@ -21,7 +21,7 @@ def to_response(result: Any, request: Request, bytes_type: str | None = BYTES) -
 
     A stream runs to its first chunk here, and has that chunk's type.
     """
-    if isinstance(result, str):
+    if isinstance(result := finished(result), str):
         return Response(result.encode(), "text/plain; charset=utf-8")
     if isinstance(result, _BINARY):
         return Response(bytes(result), bytes_type)

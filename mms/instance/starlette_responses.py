@@ -5,6 +5,7 @@ import copy
 from collections.abc import Generator, Iterator
 from typing import Any
 
+from mms.instance import coroutines
 from mms.ipc.messages import Request, Response
 
 _Message = dict[str, Any]
@@ -27,7 +28,7 @@ def unwrap(result: Any, request: Request) -> tuple[Response, object, dict[str, s
         can_join = name in headers and name != "set-cookie"
         headers[name] = f"{headers[name]}, {value}" if can_join else value
     background = result.background
-    after_response = (lambda: asyncio.run(background())) if background else None
+    after_response = (lambda: coroutines.run(background())) if background else None
     return Response(body, None, after_response=after_response), status, headers
 
 
@@ -42,7 +43,8 @@ def _run_asgi(application: Any, request: Request) -> Generator[_Message, None, N
     """What a stream or file response sends. It runs only while a message is awaited, and ends on close."""
     headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in request.headers.items()]
     scope = {"type": "http", "method": request.method, "headers": headers}
-    with asyncio.Runner() as runner:
+    # With a factory, the runner leaves the thread's own loop in place.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         loop = runner.get_loop()
         sent: asyncio.Queue[_Message | None] = asyncio.Queue()
 

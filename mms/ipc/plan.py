@@ -30,6 +30,7 @@ class Plan:
     source_copies: str | None = None  # It has user code as it was loaded, each file under its whole path.
     version: str | None = None  # The model's own files name this.
     notes: tuple[str, ...] = ()  # These tell a user how the model was loaded.
+    conflicts: tuple[str, ...] = ()  # These say which of the server's packages the model's own would break.
     weight_bytes: int = 0  # An instance needs at least this much memory.
     threads: int = 32
     batches_requests: bool = False  # The handler takes up to `batch_size` requests in one call.

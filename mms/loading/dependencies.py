@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mms.core.errors import Error, Exhausted, Resource
+from mms.loading.cache import RequirementsCache
+from mms.loading.conflicts import find_conflicts
+from mms.loading.detected import DetectedModel
 from mms.loading.installer import DISK_FULL, Run, distributions, install
 from mms.loading.requirements import Requirements, find_requirements
 
@@ -39,6 +42,7 @@ class Dependencies:
     import_path: tuple[str, ...]  # The folders are in order of precedence.
     modules: frozenset[str]  # The folders provide these top-level names.
     notes: tuple[str, ...]  # These say what was installed or reused, or why something was not.
+    conflicts: tuple[str, ...]  # These are among the notes too.
 
 
 def clashes(modules: Iterable[str]) -> frozenset[str]:
@@ -46,25 +50,35 @@ def clashes(modules: Iterable[str]) -> frozenset[str]:
     return _ENGINE_MODULES.intersection(modules)
 
 
-async def resolve(code: Path, cache: Path, run: Run) -> Dependencies:
+async def resolve_all(detected: DetectedModel, cache: RequirementsCache, run: Run) -> list[Dependencies]:
+    return [
+        await resolve(code, cache, run, detected.requirements if code == detected.root else None)
+        for code in detected.code
+    ]
+
+
+async def resolve(
+    code: Path, cache: RequirementsCache, run: Run, instead: Path | None = None
+) -> Dependencies:
     """Install what is missing, starting pip through `run`. Raises Error, and leaves nothing if cancelled."""
-    code = Path(os.path.abspath(code))
+    code, instead = Path(os.path.abspath(code)), instead and Path(os.path.abspath(instead))
     try:
         lib = code / "lib" if await asyncio.to_thread((code / "lib").is_dir) else None
         installed = None
         notes: list[str] = []
-        if requirements := await asyncio.to_thread(find_requirements, code):
-            installed, notes = await _satisfy(requirements, lib, cache.absolute(), run)
+        if requirements := await asyncio.to_thread(find_requirements, code, instead):
+            installed, notes = await _satisfy(requirements, lib, cache, run)
         folders = [each for each in (code, lib, installed) if each]
         modules = await asyncio.to_thread(_provided, folders)
+        conflicts = await asyncio.to_thread(find_conflicts, folders)
     except OSError as error:
         cause = f"the dependencies in {code} cannot be prepared: {error}"
         raise (Exhausted(cause, Resource.DISK) if error.errno in DISK_FULL else Error(cause)) from error
-    return Dependencies(tuple(map(str, folders)), modules, tuple(notes))
+    return Dependencies(tuple(map(str, folders)), modules, (*notes, *conflicts), conflicts)
 
 
 async def _satisfy(
-    requirements: Requirements, lib: Path | None, cache: Path, run: Run
+    requirements: Requirements, lib: Path | None, cache: RequirementsCache, run: Run
 ) -> tuple[Path | None, list[str]]:
     try:
         folder, reused = await install(requirements, lib, cache, run)

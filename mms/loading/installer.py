@@ -13,13 +13,13 @@ import shutil
 import site
 import sys
 import sysconfig
-import uuid
 import venv
 import weakref
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from mms.core.errors import Error, Exhausted, Resource
+from mms.loading.cache import RequirementsCache
 from mms.loading.requirements import Requirements, without_editables
 from mms.loading.threads import in_thread
 
@@ -33,23 +33,25 @@ _REDIRECTIONS = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_USER", "PIP_PYTHON
 _locks: "weakref.WeakValueDictionary[Path, asyncio.Lock]" = weakref.WeakValueDictionary()
 
 
-async def install(requirements: Requirements, lib: Path | None, cache: Path, run: Run) -> tuple[Path, bool]:
+async def install(
+    requirements: Requirements, lib: Path | None, cache: RequirementsCache, run: Run
+) -> tuple[Path, bool]:
     """Return the folder with the packages, and whether it was there already."""
     visible = [*([lib] if lib else []), *_server_folders()]
-    target = cache / await asyncio.to_thread(_key, requirements, visible)
+    target = cache.folder / await asyncio.to_thread(_key, requirements, visible)
     # If the holder is cancelled, the next in line installs from its own code folder, which still exists.
     async with _locks.setdefault(target, asyncio.Lock()):
-        if await asyncio.to_thread(target.is_dir):
+        if await in_thread(lambda _: cache.hold(target)):
             return target, True
-        stage = cache / f"staging-{uuid.uuid4().hex}"
+        stage = await in_thread(lambda _: cache.new_stage())
         try:
             code = await in_thread(lambda _: _prepare_stage(stage, requirements, visible))
             files = [path.relative_to(requirements.code) for path in requirements.given]
             # lib/ is often there because no index can be reached, and the load goes on without one.
             await _pip(stage, code, files, run, should_retry=not lib)
-            await in_thread(lambda _: _publish(stage, target))
+            await in_thread(lambda _: _publish(stage, cache, target))
         finally:
-            await in_thread(lambda _: shutil.rmtree(stage, ignore_errors=True))
+            await in_thread(lambda _: cache.discard(stage))
     return target, False
 
 
@@ -78,21 +80,25 @@ def _prepare_stage(stage: Path, requirements: Requirements, visible: list[Path])
     (stage / "tmp").mkdir(parents=True)
     venv.create(stage / "env", symlinks=True)
     (_site_folder(stage) / _SERVER_PATHS).write_bytes(b"\n".join(map(os.fsencode, visible)))
-    return (
-        _writable_copy(requirements, stage / "source") if requirements.builds_in_place else requirements.code
-    )
+    needs_copy = requirements.builds_in_place or requirements.has_undecoded_comments
+    return _writable_copy(requirements, stage / "source") if needs_copy else requirements.code
 
 
 def _writable_copy(requirements: Requirements, parent: Path) -> Path:
     code = requirements.code
     copy = parent / code.name
-    for folder, _, names in os.walk(code):  # copytree would copy the read-only modes too.
+    for folder, inner, names in os.walk(code):  # copytree would copy the read-only modes too.
         (there := copy / os.path.relpath(folder, code)).mkdir(parents=True)
+        for link in filter(Path.is_symlink, (Path(folder, name) for name in inner)):
+            (there / link.name).symlink_to(link)
         for name in names:
             if (source := Path(folder, name)) in requirements.texts:
                 # An editable install would point into this copy, which does not last.
                 # With a byte order mark, pip reads UTF-8 in any locale.
-                (there / name).write_text(without_editables(requirements.texts[source]), "utf-8-sig")
+                text = without_editables(requirements.texts[source])
+                (there / name).write_text(text, "utf-8-sig", errors="replace")
+            elif not requirements.builds_in_place:
+                (there / name).symlink_to(source)
             elif source.is_file():
                 shutil.copyfile(source, there / name)
                 (there / name).chmod(source.stat().st_mode | 0o600)
@@ -122,11 +128,7 @@ def _masked(output: str) -> str:
     return re.sub(r"(/[^\s?]*\?)[^\s'\"]*=[^\s'\"]*", r"\1****", output)  # A query may hold a signature.
 
 
-def _publish(stage: Path, target: Path) -> None:
+def _publish(stage: Path, cache: RequirementsCache, target: Path) -> None:
     packages = _site_folder(stage)
     (packages / _SERVER_PATHS).unlink()
-    try:
-        packages.rename(target)
-    except OSError:
-        if not target.is_dir():  # Otherwise another server with the same cache was quicker.
-            raise
+    cache.add(packages, target)

@@ -12,6 +12,7 @@ from mms.core.units import MIB
 from mms.ipc.paths import Paths
 from mms.ipc.plan import Plan
 from mms.loading import dependencies
+from mms.loading.cache import RequirementsCache
 from mms.loading.installer import Run
 from mms.loading.loader import Loader
 from mms.loading.threads import in_thread
@@ -34,13 +35,13 @@ class Planner:
         if not self._binary and settings.engine == "binary":
             raise BadRequest(f"--engine is binary, but {settings.engine_binary} was not found")
 
-    async def prepare(self, registration: Registration, work: Path) -> Plan:
-        """`work` is for the model's own files, and is the caller's to remove."""
+    async def prepare(self, registration: Registration, work: Path, cache: RequirementsCache) -> Plan:
+        """`work` is for the model's own files, and is the caller's to remove, as `cache` is to release."""
         overrides = read_overrides(registration.settings)
         detected = await self._loader.detect(registration, work)
         defaults = dataclasses.replace(self._settings.model, **detected.settings)
         settings = for_model(defaults, detected.root, overrides)
-        needs = [await dependencies.resolve(each, self._paths.cache, self._run) for each in detected.code]
+        needs = await dependencies.resolve_all(detected, cache, self._run)
         notes = [*detected.notes, *(note for each in needs for note in each.notes)]
 
         # What a template has loaded would beat the model's own copy or setting, in silence.
@@ -77,6 +78,7 @@ class Planner:
             descriptors=detected.descriptors,
             import_path=tuple(folder for each in needs for folder in each.import_path),
             notes=tuple(notes),
+            conflicts=tuple(conflict for each in needs for conflict in each.conflicts),
             weight_bytes=weights,
             threads=threads,
             batches_requests=detected.batches_requests,

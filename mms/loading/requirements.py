@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from mms.core.text import decode_text
+from mms.core.text import decode_text, is_decoded, require_decoded
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _OPTION = re.compile(
@@ -28,6 +28,11 @@ class Requirements:
     local_files: list[Path] = field(default_factory=list)
     builds_in_place: bool = False  # pip would write into the code folder, or leave links to it.
 
+    @property
+    def has_undecoded_comments(self) -> bool:
+        """pip cannot read such a file."""
+        return not all(map(is_decoded, self.texts.values()))
+
     def digest(self) -> str:
         """A hash that depends on the content, and not on where the code folder is."""
         whole = hashlib.sha256()
@@ -42,7 +47,9 @@ class Requirements:
     def _add_file(self, path: Path) -> None:
         if path in self.texts:
             return
-        text = decode_text(path.read_bytes(), os.path.relpath(path, self.code))
+        subject = os.path.relpath(path, self.code)
+        text = decode_text(path.read_bytes(), subject, has_comments=True)
+        require_decoded(_COMMENT.sub("", text), text, subject)
         self.texts[path] = text = text.replace("\r\n", "\n")
         self.builds_in_place |= bool(_EDITABLE.search(text))
         for line in _logical_lines(without_editables(text)):
@@ -77,8 +84,10 @@ class Requirements:
         self.local_files += sorted(filter(os.path.isfile, paths))
 
 
-def find_requirements(code: Path) -> Requirements | None:
-    given = [path for path in (code / "requirements.txt", code / "lib/requirements.txt") if path.is_file()]
+def find_requirements(code: Path, instead: Path | None = None) -> Requirements | None:
+    """`instead` is a file under `code` that stands in for its requirements.txt."""
+    files = (instead or code / "requirements.txt", code / "lib/requirements.txt")
+    given = [path for path in dict.fromkeys(files) if path.is_file()]
     found = Requirements(code, given)
     for path in given:
         found._add_file(path)

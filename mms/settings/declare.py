@@ -2,14 +2,16 @@
 
 import dataclasses
 import difflib
+import json
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mms.core.documents import Scalar
 from mms.core.errors import BadRequest
-from mms.core.text import decode_text
+from mms.core.text import decode_text, require_decoded
 from mms.settings.parsers import Parser, checked
 
 T = TypeVar("T")
@@ -67,9 +69,11 @@ def read_table(
 
 def read_file(path: Path, known: Mapping[str, Declaration]) -> dict[str, Any]:
     try:
-        table = tomllib.loads(decode_text(path.read_bytes(), str(path)))
+        text = decode_text(path.read_bytes(), str(path), has_comments=True)
+        table = tomllib.loads(text, parse_float=Scalar.of_float)
     except OSError as error:
         raise BadRequest(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise BadRequest(f"{path} is not valid TOML: {error}") from None
+    require_decoded(json.dumps(table, ensure_ascii=False, default=str), text, str(path))
     return read_table(table, known, lambda key: f"{key} in {path}")

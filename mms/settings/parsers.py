@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
+from mms.core.documents import Scalar, with_values
 from mms.core.errors import BadRequest
 from mms.core.names import NAME
 
@@ -29,11 +30,16 @@ def checked(parse: Parser[T], value: object, subject: str, secret: bool = False)
 def text(value: object) -> str:
     if not isinstance(value, str) or not value or not value.isprintable():
         raise ValueError("one line of text")
-    return value
+    return str(value)
+
+
+def _spelled(value: object) -> str:
+    """A number or a switch as text. Plain digits are decimal, and the file's format reads `0x10` or `yes`."""
+    return str(value.value if isinstance(value, Scalar) and not value.isdecimal() else value).strip()
 
 
 def boolean(value: object) -> bool:
-    word = str(value).strip().lower()
+    word = _spelled(value).lower()
     if word not in ("true", "false"):
         raise ValueError("true or false")
     return word == "true"
@@ -41,7 +47,7 @@ def boolean(value: object) -> bool:
 
 def integer(low: int, high: int = 2**31 - 1) -> Parser[int]:
     def parse(value: object) -> int:
-        digits = str(value).strip()
+        digits = _spelled(value)
         if not re.fullmatch(r"-?[0-9]{1,18}", digits) or not low <= int(digits) <= high:
             raise ValueError(f"a whole number from {low} to {high}")
         return int(digits)
@@ -52,7 +58,7 @@ def integer(low: int, high: int = 2**31 - 1) -> Parser[int]:
 def number(low: float, high: float) -> Parser[float]:
     def parse(value: object) -> float:
         try:
-            result = float(str(value))
+            result = float(_spelled(value))
         except ValueError:
             result = math.nan
         if not low <= result <= high:
@@ -106,10 +112,10 @@ def version(value: object) -> str:
 
 def json_or_text(value: object) -> str:
     if isinstance(value, dict | list):
-        return json.dumps(value, default=str)
+        return json.dumps(with_values(value), default=str)
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise ValueError("JSON or a file name")
-    return value
+    return str(value)
 
 
 def path(value: object) -> str:

@@ -218,6 +218,12 @@ class Settings:
         "N",
         "Most files and folders in one archive.",
     )
+    max_requirements_mb: float = setting(
+        20480.0,
+        number(0, 1e9),
+        "MB",
+        "Most disk for installed [requirements](dependencies.md), in MiB. Those of loaded models stay.",
+    )
     universal_code: str | None = setting(
         None,
         parsers.folder,

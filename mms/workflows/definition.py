@@ -2,15 +2,15 @@
 
 import enum
 import graphlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import yaml
-
+from mms.core.documents import Document, read_json
 from mms.core.errors import BadRequest
 from mms.core.names import NAME
+from mms.core.text import require_decoded
+from mms.core.yaml_documents import read_yaml
 from mms.settings import parsers
 
 IN, OUT = "in", "out"
@@ -71,23 +71,28 @@ class Definition:
     external_models: frozenset[str]  # It calls these and does not define them, so the server must.
 
 
-def parse(text: str) -> Definition:
+def parse(text: str, subject: str = "it") -> Definition:
     """Read JSON or YAML. Raises BadRequest with what is wrong."""
     try:
-        return _definition(_load(text))
+        content, repeats = _load(text, subject)
+        if repeats:
+            raise BadRequest(repeats[0])
+        return _definition(content)
     except (BadRequest, RecursionError) as error:
         cause = error if isinstance(error, BadRequest) else "it is nested too deeply"
         raise BadRequest(f"The workflow is not valid: {cause}") from None
 
 
-def _load(text: str) -> object:
+def _load(text: str, subject: str) -> Document:
     try:
-        return json.loads(text)  # This comes first, because YAML refuses tabs.
+        document = read_json(text)  # This comes first, because YAML refuses tabs.
     except ValueError:
         try:
-            return yaml.safe_load(text)
-        except (ValueError, yaml.YAMLError) as error:
+            return read_yaml(text, subject)
+        except ValueError as error:
             raise BadRequest(f"it is neither JSON nor YAML: {error}") from None
+    require_decoded(text, text, subject)
+    return document
 
 
 def _definition(content: object) -> Definition:
@@ -103,7 +108,6 @@ def _definition(content: object) -> Definition:
         steps = _Compiler(_table(top["workflow"], "workflow"), models, functions).steps
     called = {each.callee for each in steps.values() if each.kind is Kind.MODEL}
     version = top.get("version")
-    version = str(version) if isinstance(version, int | float) else version
     return Definition(
         name=None if top.get("name") is None else _name(top["name"]),
         version=None if version is None else _checked("version", parsers.version, version),
@@ -120,7 +124,7 @@ def _table(value: object, what: str) -> dict[str, Any]:
         return {}
     if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
         raise BadRequest(f"{what} must be an object with text keys")
-    return value
+    return {str(key): each for key, each in value.items()}
 
 
 def _checked(what: str, parser: parsers.Parser[Any], value: object) -> Any:

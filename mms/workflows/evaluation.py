@@ -15,9 +15,17 @@ Call = Callable[[Step, list[Value]], Value]
 
 
 def evaluate(
-    steps: Mapping[str, Step], request: Payload, call: Call, executor: Executor, deadline: float
+    steps: Mapping[str, Step],
+    request: Payload,
+    call: Call,
+    executor: Executor,
+    deadline: float,
+    keeps_functions: bool = False,
 ) -> Value:
-    """The value of `out`. The first failure is raised at once, with the step's name and its own status."""
+    """The value of `out`. The first failure is raised at once, with the step's name and its own status.
+
+    With `keeps_functions`, every function runs on the calling thread.
+    """
     results: dict[str, Value] = {IN: request}
     order = graphlib.TopologicalSorter({key: set(step.arguments) - {IN} for key, step in steps.items()})
     order.prepare()
@@ -35,11 +43,14 @@ def evaluate(
 
     while order.is_active():
         ready = order.get_ready()
-        if len(ready) == 1 and not running:  # A chain needs no second thread.
-            results[ready[0]] = run(ready[0])
-            order.done(ready[0])
+        is_chain = len(ready) == 1 and not running  # A chain needs no second thread.
+        here = [key for key in ready if is_chain or (keeps_functions and steps[key].kind is Kind.FUNCTION)]
+        running |= {executor.submit(run, key): key for key in ready if key not in here}
+        for key in here:
+            results[key] = run(key)
+            order.done(key)
+        if here:
             continue
-        running |= {executor.submit(run, key): key for key in ready}
         finished, _ = wait(running, deadline - time.monotonic(), FIRST_COMPLETED)
         if not finished:
             late = " and ".join(str(steps[key]) for key in running.values())

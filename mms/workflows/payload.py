@@ -10,6 +10,7 @@ from mms.core.errors import BadRequest, Error
 from mms.ipc.messages import JSON
 from mms.payloads.media import BYTES, URL_ENCODED, parse_media_type
 from mms.payloads.text import to_text
+from mms.payloads.user_json import parse_json
 
 _AS_INPUT = {"predictions": "instances", "outputs": "inputs"}
 # `curl -d` calls JSON a form, and a handle() function sends it with no type.
@@ -36,8 +37,8 @@ class Payload:
             return to_text(self.body, media, "its input", any_label=True)
         if media.name.endswith(("/json", "+json")):
             try:
-                return json.loads(to_text(self.body, media, "its input", any_label=True))
-            except (ValueError, RecursionError) as error:
+                return parse_json(to_text(self.body, media, "its input", any_label=True))
+            except ValueError as error:
                 raise BadRequest(f"its input is not valid JSON: {error}") from None
         if media.name in _MAYBE_JSON:
             with contextlib.suppress(Error, ValueError, RecursionError):

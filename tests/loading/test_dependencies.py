@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from mms.core.errors import Error, Exhausted
+from mms.loading.cache import RequirementsCache
 from mms.loading.dependencies import clashes, resolve
 from mms.loading.requirements import find_requirements
 from tests.support.wheels import OFFLINE_PIP, build_wheel, package_files, write_files
@@ -47,7 +48,9 @@ def code(tmp_path):
 
 @pytest.fixture
 def cache(tmp_path):
-    return tmp_path / "cache"
+    cache = RequirementsCache(tmp_path / "cache", 2**30)
+    yield cache
+    cache.release()
 
 
 def resolved(code, cache, run=None):
@@ -101,7 +104,9 @@ def test_an_install_is_private_shared_and_usable(code, cache, tmp_path):
 
     first, second = asyncio.run(three_loads())
     assert run.calls == 2  # One was cancelled, and one served both others.
-    assert [str(each) for each in cache.iterdir()] == [first.import_path[-1]] == [second.import_path[-1]]
+    assert (
+        [str(each) for each in cache.folder.iterdir()] == [first.import_path[-1]] == [second.import_path[-1]]
+    )
     assert first.modules == {"left", "google", "hidden", "orjson"}
     assert "reused left-1.0, parts-1.0" in resolved(code, cache, run).notes[0]
     assert run.calls == 2
@@ -185,7 +190,7 @@ def test_a_failed_install_beside_lib_is_a_note(code, cache):
     found = resolved(code, cache)
     assert found.modules == {"left"}
     assert "No matching distribution found for left" in found.notes[0]
-    assert not list(cache.iterdir())
+    assert not list(cache.folder.iterdir())
 
 
 def test_credentials_are_masked(code, cache):

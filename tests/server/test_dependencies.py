@@ -76,3 +76,13 @@ def test_the_installers_error_is_the_reply(server, pack):
         server.try_load("broken", folder), 500
     )
     assert "broken" not in server.get("/models").json()
+
+
+def test_cortex_installs_the_file_that_dependencies_pip_names(server, tmp_path):
+    manifest = "- {name: a, predictor: {type: python, path: p.py, dependencies: {pip: deps.txt}}}"
+    source = "import left\nclass PythonPredictor:\n def predict(self, payload): return left.__version__"
+    pins = b"# mod\xe8le\n" + pinning("left", "3.0").encode()
+    files = {"cortex.yaml": manifest, "p.py": source, "deps.txt": pins, "requirements.txt": "absent"}
+    build_wheel(write_files(tmp_path, files) / "wheels", "left", "3.0")
+    server.load("cortex", tmp_path)
+    assert server.invoke("cortex", json=1).text == "3.0"

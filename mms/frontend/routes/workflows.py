@@ -1,16 +1,18 @@
 """DJL Serving's workflow routes, and feedback for ensembles. Scaling and unloading are as for models."""
 
+import json
 from typing import Any
 
 import falcon
 import orjson
 
 from mms.catalog import FEEDBACK
+from mms.core.documents import read_json
 from mms.core.errors import BadRequest, NotFound
 from mms.core.names import check_name
 from mms.core.units import MIB
 from mms.frontend import descriptions
-from mms.frontend.fields import read_fields, read_text, take
+from mms.frontend.fields import parse_fields, read_fields, read_text, take
 from mms.frontend.route_context import RouteContext, json_response
 from mms.frontend.routes.management import load_options, require_multi_model
 from mms.ipc.messages import JSON, Request, Response
@@ -70,11 +72,21 @@ def _members(context: RouteContext, workflow: ModelRecord) -> list[ModelRecord]:
 
 
 def _read_registration(req: falcon.Request) -> dict[str, Any]:
+    """A definition is passed on as it was typed, because a JSON parser drops repeated keys and zeros."""
+    text = read_text(req)
     if "yaml" in (req.content_type or ""):
-        return {**req.params, "template": read_text(req)}
-    fields = read_fields(req)
+        return {**req.params, "template": text}
+    fields = parse_fields(req, text)
     if "workflow" in fields or "ensemble" in fields:
-        return {**req.params, "template": {key: fields[key] for key in fields if key not in req.params}}
+        return {**req.params, "template": text}
+    if isinstance(fields.get("template"), dict):
+        try:
+            content, repeats = read_json(text.strip())
+            fields["template"] = json.dumps(content["template"])
+        except RecursionError:
+            raise BadRequest("The workflow is not valid: it is nested too deeply") from None
+        if repeats:
+            raise BadRequest(f"The workflow is not valid: {repeats[0]}")
     return fields
 
 

@@ -1,19 +1,20 @@
 """Cortex projects: a `cortex.yaml`, or a `predictor.py` alone."""
 
 import dataclasses
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-
-import yaml
 
 from mms import sources
 from mms.catalog import CORTEX, TENSORFLOW, RuntimeSpec
 from mms.core import logs
+from mms.core.documents import Scalar, with_values
 from mms.core.errors import BadRequest, Forbidden
 from mms.core.names import NAME
 from mms.core.text import decode_text
+from mms.core.yaml_documents import read_yaml
 from mms.loading import layout
 from mms.loading.detected import Candidate, DetectedModel
 from mms.loading.detection.cortex_options import CortexOptions, Models
@@ -28,11 +29,21 @@ _SCRIPT = "predictor.py"
 _FIELDS = (
     *("type", "path", "config", "env", "python_path", "log_level", "protobuf_path"),
     *("processes_per_replica", "threads_per_process", "server_side_batching"),
-    *("models", "multi_model_reloading"),
+    *("models", "multi_model_reloading", "dependencies"),
+    *("model_path", "model", "signature_key"),  # Cortex 0.24 and earlier have these.
 )
-_IGNORED_FIELDS = ("image", "tensorflow_serving_image", "shm_size", "dependencies")
+_IGNORED_FIELDS = ("image", "tensorflow_serving_image", "shm_size")
 _IGNORED_FILES = ("conda-packages.txt", "dependencies.sh", ".env")
 _SOURCES = ("path", "paths", "dir")
+_PATH_SPELLINGS = ("path", "model_path", "model")  # The newest comes first.
+_UNSERVED_KINDS = {
+    "asyncapi": "Serve it as a RealtimeAPI, or send its work as a batch job",
+    "taskapi": "Run the task's script yourself",
+    "trafficsplitter": "Load its APIs as versions of one model, and set version_policy",
+    "apisplitter": "Load its APIs as versions of one model, and set version_policy",
+}
+# YAML 1.1 reads these as octal, as base 60 and as switches, which their authors rarely mean.
+_SURPRISING = re.compile(r"[-+]?0[0-9_]+|[-+]?[0-9_]+:[0-9_:.]+|yes|no|on|off", re.IGNORECASE)
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1000, "m": 60_000}
 _DURATION_PART = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m)"
 
@@ -110,15 +121,20 @@ class _Section:
 def detect(candidate: Candidate) -> DetectedModel | None:
     root = candidate.root
     manifest = next((root / each for each in _MANIFESTS if (root / each).is_file()), None)
-    api = _choose_api(manifest, candidate) if manifest else _implied_api(root / _SCRIPT)
-    return _detected(api, candidate) if api else None
-
-
-def _choose_api(manifest: Path, candidate: Candidate) -> _Section:
+    if not manifest:
+        api = _implied_api(root / _SCRIPT)
+        return _detected(api, candidate) if api else None
     try:
-        content = yaml.safe_load(decode_text(manifest.read_bytes(), manifest.name))
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        source = decode_text(manifest.read_bytes(), manifest.name, has_comments=True)
+        content, repeats = read_yaml(source, manifest.name)
+    except (OSError, ValueError, RecursionError) as error:
         raise BadRequest(f"{manifest.name} cannot be read as YAML: {error}") from None
+    detected = _detected(_choose_api(content, manifest, candidate), candidate)
+    notes = (f"{manifest.name}: {each}, and its last value counts" for each in repeats)
+    return dataclasses.replace(detected, notes=(*notes, *detected.notes))
+
+
+def _choose_api(content: object, manifest: Path, candidate: Candidate) -> _Section:
     if not isinstance(content, list) or not content:
         raise BadRequest(f"{manifest.name} must be a list of APIs, each with a name, a kind and a predictor")
     apis = [_Section(each, manifest.name) for each in content]
@@ -149,7 +165,7 @@ def _implied_api(script: Path) -> _Section | None:
 
 def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
     root = candidate.root
-    api.get("kind", choice("realtimeapi", "batchapi"))
+    _check_kind(api)
     is_handler = "handler" in api.values  # Cortex 0.34 has this name for the predictor.
     predictor = api.section("handler" if is_handler else "predictor")
     predictor.allow(_FIELDS + _IGNORED_FIELDS)
@@ -165,6 +181,16 @@ def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
     imports = [predictor.path("python_path", root)] if "python_path" in predictor.values else []
     ignored = [each for each in _IGNORED_FIELDS if each in predictor.values]
     ignored += [each for each in _IGNORED_FILES if (root / each).is_file()]
+    requirements = _requirements(predictor, root)
+    others = predictor.values.get("dependencies", ())
+    ignored += [f"dependencies.{each}" for each in others if each != "pip" or not requirements]
+    config = predictor.get("config", _mapping) or {}
+    notes = [f"ignoring Cortex's {', '.join(ignored)}"] if ignored else []
+    notes += [
+        f"config: YAML reads {each} as {each.value!r}; put it in quotes if it is text"
+        for each in dict.fromkeys(_scalars(config, set()))
+        if _SURPRISING.fullmatch(each)
+    ]
     models = _models(predictor, kind, name, candidate)
     locations = models.locations if models else []
     detected = DetectedModel(
@@ -175,19 +201,20 @@ def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
         options=CortexOptions(
             type_name,
             "Handler" if is_handler else kind.class_name,
-            predictor.get("config", _mapping) or {},
+            with_values(config),
             predictor.get("log_level", choice("debug", "info", "warning", "error")) or "info",
             models,
             compiled := compile_proto(proto) if proto else None,
         ),
         descriptors=compiled.descriptors if compiled else b"",
         code=tuple(dict.fromkeys([*imports, root])),
+        requirements=requirements,
         also_reads=tuple(each for each in locations if not sources.is_remote(each)),
         environment=_environment(predictor.section("env")),
         settings=batching | ({"min_worker": processes} if processes else {}),
         threads=1 if batches_requests else threads,
         batches_requests=batches_requests,
-        notes=(f"ignoring Cortex's {', '.join(ignored)}",) if ignored else (),
+        notes=tuple(notes),
     )
     # TensorFlow's client loads for itself what has to be fetched, or may be evicted.
     if not kind.runtime or not models or models.cache_size or any(map(sources.is_remote, locations)):
@@ -197,6 +224,31 @@ def _detected(api: _Section, candidate: Candidate) -> DetectedModel:
         folders = {own: Path(models.dir, own) for own in list_folder(Path(models.dir)).folders}
     servables = {own: layout.saved_versions(folder, own) for own, folder in folders.items()}
     return dataclasses.replace(detected, runtime=kind.runtime, servables=servables)
+
+
+def _check_kind(api: _Section) -> None:
+    kind = str(api.values.get("kind"))
+    if advice := _UNSERVED_KINDS.get(kind.lower()):
+        raise api.error(
+            "kind", f"is {kind}, which is not supported: only RealtimeAPI and BatchAPI are. {advice}"
+        )
+    api.get("kind", choice("realtimeapi", "batchapi", "syncapi"))  # The last is the first's older name.
+
+
+def _requirements(predictor: _Section, root: Path) -> Path | None:
+    """The file that `dependencies.pip` names, if the project has it."""
+    name = Path(os.path.normpath(predictor.section("dependencies").get("pip", text) or ""))
+    is_inside = not name.is_absolute() and ".." not in name.parts
+    return root / name if is_inside and os.path.isfile(root / name) else None
+
+
+def _scalars(value: object, seen: set[int]) -> Iterator[Scalar]:
+    if isinstance(value, Scalar):
+        yield value
+    elif isinstance(value, dict | list) and id(value) not in seen:
+        seen.add(id(value))
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _scalars(each, seen)
 
 
 def _batching(predictor: _Section) -> dict[str, Any]:
@@ -220,27 +272,37 @@ def _environment(env: _Section) -> dict[str, str]:
 def _models(predictor: _Section, kind: _PredictorType, name: str, candidate: Candidate) -> Models | None:
     """A lone `path` takes `name`, and is the default."""
     key = "multi_model_reloading" if "multi_model_reloading" in predictor.values else "models"
-    if not kind.needs_models and key not in predictor.values:
+    given = [each for each in (key, *_PATH_SPELLINGS[1:]) if each in predictor.values]
+    if not kind.needs_models and not given:
         return None
-    models = predictor.section(key)
-    models.allow((*_SOURCES, "signature_key", "cache_size", "disk_cache_size"))
-    if sum(each in models.values for each in _SOURCES) != 1:
-        raise predictor.error(key, "needs exactly one of path, paths and dir")
+    if len(given) > 1:
+        raise predictor.error(given[1], f"cannot be used with {given[0]}")
+    if given and (given != [key] or isinstance(predictor.values[key], list)):
+        # Before 0.25 the predictor itself has the lone path, or before 0.22 the list.
+        models, field = predictor, given[0]
+        source = "paths" if field == key else "path"
+    else:
+        models = predictor.section(key)
+        models.allow((*_SOURCES, "signature_key", "cache_size", "disk_cache_size"))
+        if len(named := [each for each in _SOURCES if each in models.values]) != 1:
+            raise predictor.error(key, "needs exactly one of path, paths and dir")
+        source = field = named[0]
     paths: dict[str, str] = {}
     signature_keys: dict[str, str] = {}
     folder = None
-    if "path" in models.values:
-        paths[name] = models.location("path", candidate)
-    elif "dir" in models.values:
+    if source == "path":
+        paths[name] = models.location(field, candidate)
+    elif source == "dir":
         folder = models.location("dir", candidate)
         if not sources.is_remote(folder) and not list_folder(Path(folder)).folders:
             raise models.error("dir", "must hold a folder for each model, but has none")
     else:
-        for entry in models.sections("paths"):
-            entry.allow(("name", "path", "signature_key"))
+        for entry in models.sections(field):
+            spelling = next((each for each in _PATH_SPELLINGS if each in entry.values), "path")
+            entry.allow(("name", spelling, "signature_key"))
             if (own := entry.require("name", _name)) in paths:
                 raise entry.error("name", f"repeats {own}")
-            paths[own] = entry.location("path", candidate)
+            paths[own] = entry.location(spelling, candidate)
             signature_keys[own] = entry.get("signature_key", text) or ""
     in_memory = models.get("cache_size", integer(1))
     on_disk = models.get("disk_cache_size", integer(in_memory or 1))
@@ -248,9 +310,9 @@ def _models(predictor: _Section, kind: _PredictorType, name: str, candidate: Can
     return Models(
         paths,
         folder,
-        default=name if "path" in models.values else None,
+        default=name if source == "path" else None,
         signature_keys=signature_keys,
-        signature_key=models.get("signature_key", text),
+        signature_key=models.get("signature_key", text) or predictor.get("signature_key", text),
         cache_size=in_memory or on_disk,
         disk_cache_size=on_disk,
         poll_s=candidate.poll_s or (10.0 if is_remote else 2.0),
@@ -260,7 +322,7 @@ def _models(predictor: _Section, kind: _PredictorType, name: str, candidate: Can
 def _name(value: object) -> str:
     if not isinstance(value, str) or not NAME.fullmatch(value):
         raise ValueError("a name that is safe in a URL")
-    return value
+    return str(value)
 
 
 def _filled_list(value: object) -> list[object]:
@@ -278,7 +340,7 @@ def _mapping(value: object) -> dict[Any, Any]:
 def _variable(value: object) -> str:
     if isinstance(value, dict | list) or "\0" in str(value):
         raise ValueError("text")
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value)
 
 
 def _milliseconds(value: object) -> float:

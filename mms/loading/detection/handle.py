@@ -31,7 +31,11 @@ def detect(candidate: Candidate) -> DetectedModel | None:
         raise BadRequest(f"{manifest.FILE}: the field model.handler is missing, and no handler is set")
     detected = _detected(root, handler)
     return dataclasses.replace(
-        detected, name=found.name, version=found.version, options=HandleOptions(found.content)
+        detected,
+        name=found.name,
+        version=found.version,
+        options=HandleOptions(found.content),
+        notes=found.notes,
     )
 
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import io
-import json
 import os
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mms.core.documents import Document, read_json, with_values
 from mms.core.errors import BadRequest
 from mms.core.names import NAME
 from mms.core.text import decode_text
@@ -28,6 +28,7 @@ class Manifest:
     version: str | None
     handler: str | None
     content: dict[str, Any]
+    notes: tuple[str, ...]
 
 
 def read(folder: Path) -> Manifest | None:
@@ -40,14 +41,15 @@ def read(folder: Path) -> Manifest | None:
             )
         return None
     try:
-        content = _parse(_read_file(folder / FILE))
+        typed, repeats = _parse(_read_file(folder / FILE))
+        content = with_values(typed)
     except (OSError, ValueError, RecursionError) as error:
         raise BadRequest(f"{FILE} cannot be read: {error}") from None
     if content.get("runtime") not in _RUNTIMES:
         raise _wrong("runtime", content.get("runtime"), f"one of {', '.join(_RUNTIMES)}")
     if not isinstance(model := content.get("model"), dict):
         raise _wrong("model", model, "an object")
-    name, version, handler = model.get("modelName"), model.get("modelVersion"), model.get("handler")
+    name, version, handler = model.get("modelName"), typed["model"].get("modelVersion"), model.get("handler")
     if not isinstance(name, str) or not NAME.fullmatch(name):
         raise _wrong("model.modelName", name, f"a name that matches {NAME.pattern}")
     try:
@@ -56,13 +58,15 @@ def read(folder: Path) -> Manifest | None:
         raise _wrong("model.modelVersion", version, str(expected)) from None
     if handler is not None and not (isinstance(handler, str) and handler.isprintable()):
         raise _wrong("model.handler", handler, "MODULE or MODULE:FUNCTION")
-    return Manifest(name, version, handler or None, content)
+    notes = tuple(f"{FILE}: {each}, and its last value counts" for each in repeats)
+    return Manifest(name, version, handler or None, content, notes)
 
 
 def declared_name(path: Path) -> str | None:
     """The valid `modelName` of a folder or a `.mar`, if any. It unpacks nothing and never raises."""
     try:
-        name = _parse(_read_packed(path) if path.is_file() else _read_file(path / FILE))["model"]["modelName"]
+        document = _parse(_read_packed(path) if path.is_file() else _read_file(path / FILE))
+        name = with_values(document.content["model"]["modelName"])
     except Exception:  # A broken zip can raise whatever its decompressor does.
         return None
     return name if isinstance(name, str) and NAME.fullmatch(name) else None
@@ -90,18 +94,19 @@ class _SmallReads(io.FileIO):
         return super().read(size)
 
 
-def _parse(data: bytes) -> dict[str, Any]:
+def _parse(data: bytes) -> Document:
     if len(data) > _MAX_BYTES:
         raise ValueError(f"it is larger than {_MAX_BYTES} bytes")
-    if not isinstance(content := json.loads(decode_text(data, FILE)), dict):
+    document = read_json(decode_text(data, FILE))
+    if not isinstance(document.content, dict):
         raise ValueError("it is not a JSON object")
-    return content
+    return document
 
 
 def _is_legacy(path: Path) -> bool:
     """A file that cannot be read as a manifest may be any model's own."""
     with contextlib.suppress(OSError, ValueError, RecursionError, BadRequest):
-        return bool(_parse(_read_file(path)).keys() & {"Model", "Model-Archive-Version"})
+        return bool(_parse(_read_file(path)).content.keys() & {"Model", "Model-Archive-Version"})
     return False
 
 

@@ -53,7 +53,8 @@ def from_file(file: Path) -> DetectedModel | None:
         return None
     if file.stat().st_size > MIB:
         raise BadRequest(f"{file.name} is too large for a workflow's definition, whose limit is 1 MiB")
-    return _detected(parse(decode_text(file.read_bytes(), file.name)), file.parent, file)
+    text = decode_text(file.read_bytes(), file.name, has_comments=True)
+    return _detected(parse(text, file.name), file.parent, file)
 
 
 def from_template(text: str, base: Path) -> DetectedModel:

@@ -110,7 +110,7 @@ class Admission:
     async def _load(self, model: Model, took_slot: bool) -> None:
         began = time.monotonic()
         try:
-            model.plan = await self._host.planner.prepare(model.registration, model.work_dir)
+            model.plan = await self._host.planner.prepare(model.registration, model.work_dir, model.cache)
             for step in self.before_start:
                 model.plan = await step(model, model.plan)
             model.plan = await model.files.keep(model.plan)

@@ -11,8 +11,10 @@ from mms.catalog import NO_CODE, NO_RUNTIME, Trait
 from mms.core import logs
 from mms.core.errors import Conflict, Error, Resource, Unavailable
 from mms.core.registration import Registration
+from mms.core.units import MIB
 from mms.ipc.plan import Plan
 from mms.ipc.state import InstanceState, ModelRecord, ModelStatus
+from mms.loading.cache import RequirementsCache
 from mms.loading.loaded_files import LoadedFiles
 from mms.settings.model import ModelSettings, read_overrides
 from mms.supervisor.host import Host
@@ -36,6 +38,7 @@ class Model:
         self.eviction_waiters = 0  # This many loads wait for it to drain.
         self.work_dir = host.paths.work / str(next(host.ids))
         self.files = LoadedFiles(host.paths, self.work_dir)
+        self.cache = RequirementsCache(host.paths.cache, int(host.settings.max_requirements_mb * MIB))
         self.plan: Plan | None = None
         self.pool: InstancePool | None = None
         self.loading: asyncio.Task[None] | None = None  # Stopping cancels this.
@@ -187,6 +190,7 @@ class Model:
         async with self._cleaning:
             while self.cleanups:
                 await self.cleanups.pop()(timeout_s)
+            self.cache.release()
             await asyncio.to_thread(shutil.rmtree, self.work_dir, ignore_errors=True)
         self.is_gone = True
         self.changed()

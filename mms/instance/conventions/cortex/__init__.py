@@ -37,8 +37,8 @@ class _RealtimeApi:
                 replies[index] = error
         try:
             results = self._predictor.predict_batch(list(calls.values())) if calls else []
-        except Exception as cause:
-            replies |= dict.fromkeys(calls, user_code.as_error(cause))
+        except Error as error:
+            replies |= dict.fromkeys(calls, error)
         else:
             for (index, arguments), result in zip(calls.items(), results, strict=True):
                 try:
@@ -63,7 +63,8 @@ def load(spec: InstanceSpec, models: ModelSet) -> Handler:
     if plan.job_spec is not None:  # Even with `server_side_batching`, a job's batches fail one by one.
         return one_by_one(BatchApi(spec, models, plan.job_spec))
     cls = import_class(plan)
-    api = OnFirstUse(lambda: _RealtimeApi(Predictor(spec, models, cls=cls)))
+    api = OnFirstUse(lambda: _RealtimeApi(Predictor(spec, models, cls=cls).start()))
     if is_for_jobs(cls) and not plan.batches_requests:
+        Predictor(spec, models, cls=cls)  # Its methods can be checked without its constructor.
         return one_by_one(lambda request: api.get().one(request))
     return api.get().batch if plan.batches_requests else one_by_one(api.get().one)

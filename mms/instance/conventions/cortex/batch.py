@@ -20,7 +20,7 @@ class BatchApi:
 
     def __init__(self, spec: InstanceSpec, models: ModelSet, job_spec: dict[str, Any]) -> None:
         config = _merged(spec.plan.options.config, job_spec["config"])
-        self._predictor = Predictor(spec, models, job_spec | {"config": config})
+        self._predictor = Predictor(spec, models, job_spec | {"config": config}).start()
         self._on_job_complete = self._predictor.method("on_job_complete", ())
         self._takes_lists = spec.plan.batches_requests
 

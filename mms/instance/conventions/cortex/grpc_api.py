@@ -36,11 +36,13 @@ class GrpcApi:
             if names != ["Predict"]:
                 raise Error(f"{class_name} serves one RPC, named Predict, not {', '.join(names)}")
             names = ["predict"]
-        predictor = Predictor(spec, models, proto_module=module, entry_points=names)
+        predictor = Predictor(spec, models, proto_module=module, entry_points=names).start()
         self._methods: dict[str, tuple[MethodDescriptor, Method]] = {}
         for rpc, name in zip(rpcs, names, strict=True):
             if not (method := predictor.method(name, GRPC_ARGUMENTS)):
                 raise Error(f"{class_name} has no method {name}")
+            if method.yields and not rpc.server_streaming:
+                raise Error(f"{class_name}.{name} yields, but the RPC {rpc.name} returns one message")
             self._methods[f"/{rpc.containing_service.full_name}/{rpc.name}"] = rpc, method
 
     def __call__(self, request: Request) -> Response:

@@ -1,7 +1,6 @@
 """From a request to a predictor's arguments, in the Starlette types that Cortex gives."""
 
 import io
-import json
 
 from starlette.datastructures import FormData, Headers, QueryParams, UploadFile
 
@@ -10,6 +9,7 @@ from mms.ipc.messages import JSON, Request
 from mms.payloads import media
 from mms.payloads.forms import Part, parse_form
 from mms.payloads.text import to_text
+from mms.payloads.user_json import parse_json
 
 
 def request_arguments(request: Request) -> dict[str, object]:
@@ -29,9 +29,8 @@ def _payload(body: bytes, content_type: str) -> object:
         return body
     text = to_text(body, media_type, any_label=media_type.name == JSON)
     try:
-        # orjson would refuse NaN and round long integers.
-        return json.loads(text) if media_type.name == JSON else text
-    except (ValueError, RecursionError) as error:
+        return parse_json(text) if media_type.name == JSON else text
+    except ValueError as error:
         raise BadRequest(f"The body cannot be read as {media_type.name}: {error}") from None
 
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from mms.core.errors import Error
+from mms.instance import user_code
 
 
 class Method:
     def __init__(self, function: Callable[..., Any], offered: Collection[str]) -> None:
         """Raises Error if the function needs an argument that is not offered."""
         self._function = function
+        self.yields = user_code.yields(function)
         self.names: list[str] = []
         for each in inspect.signature(function).parameters.values():
             if each.kind is each.VAR_KEYWORD:
@@ -25,4 +27,4 @@ class Method:
 
     def __call__(self, arguments: Mapping[str, object]) -> Any:
         """What `arguments` lacks is None."""
-        return self._function(**{name: arguments.get(name) for name in self.names})
+        return user_code.finished(self._function(**{name: arguments.get(name) for name in self.names}))

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from mms.core.errors import Error
 from mms.instance import user_code
@@ -42,7 +42,10 @@ class Predictor:
         proto_module: ModuleType | None = None,
         entry_points: Sequence[str] = (),
     ) -> None:
-        """A gRPC predictor has a `proto_module`, and its methods are `entry_points`."""
+        """Checks the class, and runs none of it.
+
+        A gRPC predictor has a `proto_module`, and its methods are `entry_points`.
+        """
         options: CortexOptions = spec.plan.options
         self._name = options.class_name
         cls = cls or import_class(spec.plan)
@@ -55,39 +58,50 @@ class Predictor:
         found = (self.method(name, offered) for name in wanted)
         if not (predict := next(filter(None, found), None)):
             raise Error(f"{self._name} has no method {wanted[0]}")
+        if predict.yields and spec.plan.batches_requests:
+            raise Error(f"with server_side_batching, {self._name} must return a list, and cannot yield")
         self.predict = predict
         self._post_predict = self.method("post_predict", ("response", *_REQUEST))
         if proto_module and self._post_predict:
             raise Error(f"{self._name} cannot have post_predict, because it is a gRPC predictor")
         self.client: ModelClient | None = None
-        if options.models:
-            self.client = _open_client(spec, models, self.method("load_model", ("model_path",)))
-        arguments = {
+        self._spec, self._models = spec, models
+        self._clients = ("model_client",) * self._is_handler + (f"{options.type}_client",)
+        self._arguments = {
             "config": job_spec["config"] if job_spec else options.config,
-            **({"model_client": self.client} if self._is_handler else {}),
-            f"{options.type}_client": self.client,
+            **dict.fromkeys(self._clients),
             "metrics_client": MetricsClient(),
             "job_spec": job_spec,
             "proto_module_pb2": proto_module,
         }
         constructor: Any = self._object.__init__
-        build = Method(constructor, arguments) if inspect.ismethod(constructor) else None
+        self._build = build = Method(constructor, self._arguments) if inspect.ismethod(constructor) else None
         if proto_module and not (build and "proto_module_pb2" in build.names):
             raise Error(f"{self._name}.__init__ must take proto_module_pb2, because it is a gRPC predictor")
-        if build:
-            build(arguments)
+
+    def start(self) -> Self:
+        """Open its models, and run its constructor."""
+        if self._spec.plan.options.models:
+            self.client = _open_client(self._spec, self._models, self.method("load_model", ("model_path",)))
+        if self._build:
+            self._build(self._arguments | dict.fromkeys(self._clients, self.client))
+        return self
 
     def method(self, name: str, offered: Collection[str]) -> Method | None:
         function = getattr(self._object, name, None)
         return Method(function, offered) if callable(function) else None
 
     def predict_batch(self, calls: Sequence[Mapping[str, object]]) -> Sequence[object]:
-        """One call in which every argument is a list."""
-        results = self.predict({name: [call.get(name) for call in calls] for name in self.predict.names})
+        """One call in which every argument is a list. Raises an Error that every caller may see."""
+        try:
+            results = self.predict({name: [call.get(name) for call in calls] for name in self.predict.names})
+        except Exception as cause:
+            raise user_code.as_batch_error(cause, len(calls)) from None
         if not isinstance(results, list) or len(results) != len(calls):
+            found = f"a list of {len(results)}" if isinstance(results, list) else type(results).__name__
             raise Error(
                 f"with server_side_batching, {self._name} must return a list with a result for each of "
-                f"the {len(calls)} requests, but returned {results!r:.80}"
+                f"the {len(calls)} requests, but returned {found}"
             )
         return results
 
@@ -100,7 +114,7 @@ class Predictor:
             follow_up = functools.partial(self._post_predict, {**arguments, "response": result})
         response = to_response(result, request)
         if follow_up:
-            response.then(follow_up)
+            response.then(lambda: user_code.finished(follow_up()))
         return response
 
 

@@ -43,9 +43,9 @@ class Service:
             return batch.answer([])
         context.batch = batch
         try:
-            return batch.answer(self._handle(batch.data, context))
+            return batch.answer(user_code.finished(self._handle(batch.data, context)))
         except Exception as cause:
-            return batch.fail(user_code.as_error(cause, Unavailable.status))
+            return batch.fail(user_code.as_batch_error(cause, len(batch.ids), Unavailable.status))
         finally:
             if batch.last_stream:  # A generator reads the context and adds metrics while it is sent.
                 batch.last_stream.then(self._end_call)
@@ -83,21 +83,22 @@ def _initialize(plan: Plan, context: Context) -> _Handle:
     if inspect.isclass(entry):
         service = entry()
         if hasattr(service, "initialize"):
-            service.initialize(context)
+            user_code.finished(service.initialize(context))
         entry = getattr(service, "handle", None)
         if not callable(entry):
             raise BadRequest(f"the handler's class {type(service).__name__} has no method handle")
+        user_code.require_arguments(entry, 2, f"{type(service).__name__}.handle must take (data, context)")
     elif callable(entry):
-        if inspect.isgenerator(first := entry(None, context)):
+        if inspect.isgenerator(first := user_code.finished(entry(None, context))):
             next(first, None)
     else:
         raise BadRequest(f"{name} in the handler {module.__name__} is not a function")
     handle: _Handle = entry
-    if not inspect.isgeneratorfunction(handle):
+    if not user_code.yields(handle):
         return handle
     if plan.settings.batch_size > 1:
         raise BadRequest("a handler that yields answers one request; in batches, return a list of generators")
-    return lambda data, context: [handle(data, context)]
+    return lambda data, context: [user_code.finished(handle(data, context))]
 
 
 def _import(handler: str, plan: Plan) -> ModuleType:

@@ -1,13 +1,9 @@
 """One call of a multi-model-server handler: requests to `data` and `context`, and results to responses."""
 
-import json
 import os
-import re
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
-
-import orjson
 
 from mms.context import Context, RequestProcessor
 from mms.core.errors import BadRequest, Error, Unavailable
@@ -16,8 +12,7 @@ from mms.ipc.messages import JSON, Request, Response
 from mms.payloads import media
 from mms.payloads.forms import parse_form
 from mms.payloads.text import to_text
-
-_LONG_NUMBER = re.compile(r"[0-9]{19}")
+from mms.payloads.user_json import parse_json
 
 _REQUEST_ID = "x-request-id"
 
@@ -60,7 +55,9 @@ class Batch:
         count = len(self._accepted)
         if not isinstance(results, list) or len(results) != count:
             found = f"a list of {len(results)}" if isinstance(results, list) else type(results).__name__
-            raise Unavailable(f"the handler must return a list of {count}, one for each request, not {found}")
+            return self.fail(
+                Unavailable(f"the handler must return a list of {count}, one for each request, not {found}")
+            )
         replies = (
             [self._respond(0, results[0])] if count == 1 else list(map(self._respond, range(count), results))
         )
@@ -83,7 +80,7 @@ class Batch:
                 chosen = self._processors[index]
                 responses.set_head(response, chosen.get_response_status_code(), chosen.get_response_headers())
         except Exception as cause:
-            if isinstance(result, Iterator):  # A generator has run the handler's own code.
+            if isinstance(result, Iterator | AsyncIterator):  # A generator has run the handler's own code.
                 return user_code.as_error(cause, Unavailable.status)
             is_ours = isinstance(cause, Error)
             return Unavailable(str(cause) if is_ours else f"the handler's result cannot be sent: {cause}")
@@ -140,21 +137,11 @@ def _read(request: Request, decode: bool) -> tuple[dict[str, Any], dict[str, str
     return inputs, types
 
 
-def _parse_json(text: str) -> Any:
-    """Handlers expect Python's reading. orjson's is the same, but it refuses NaN and rounds long integers."""
-    if not _LONG_NUMBER.search(text):
-        try:
-            return orjson.loads(text)
-        except ValueError:
-            pass
-    return json.loads(text)
-
-
 def _decode(data: bytes, media_type: media.MediaType | None, subject: str) -> Any:
     if not media_type or not (media_type.name == JSON or media_type.name.startswith("text")):
         return bytearray(data)
     text = to_text(data, media_type, subject, any_label=True)
     try:
-        return _parse_json(text) if media_type.name == JSON else text
-    except (ValueError, RecursionError) as error:
+        return parse_json(text) if media_type.name == JSON else text
+    except ValueError as error:
         raise BadRequest(f"{subject} is not valid JSON: {error}") from None

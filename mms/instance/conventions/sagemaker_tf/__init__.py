@@ -3,8 +3,9 @@
 import functools
 import io
 import os
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, NamedTuple, cast
 
 import orjson
 
@@ -20,7 +21,7 @@ from mms.protocols import invoke
 from mms.tensors.model_set import ModelSet
 
 
-class Context(NamedTuple):
+class _Fields(NamedTuple):
     model_name: str | None
     model_version: str | None
     method: str | None
@@ -32,6 +33,22 @@ class Context(NamedTuple):
     accept_header: str
     content_length: int | None
     timeout: float
+
+
+class _Field:
+    """Unlike a named tuple's own, this gives way to an attribute that a script sets."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __get__(self, context: _Fields | None, owner: type) -> Any:
+        return self if context is None else context[self._index]
+
+
+class Context(_Fields):
+    """A named tuple on which a script can also set attributes. Each request has its own."""
+
+    vars().update({name: _Field(index) for index, name in enumerate(_Fields._fields)})
 
 
 class Script:
@@ -52,14 +69,17 @@ class Script:
 
         assert plan.entry
         module = user_code.import_file(plan.entry)
-        self._whole = getattr(module, "handler", None)
-        self._before = getattr(module, "input_handler", None)
-        self._after = getattr(module, "output_handler", None)
-        if not any(map(callable, (self._whole, self._before, self._after))):
+        # A `handler` that is no function, such as a logging handler, leaves the work to the other two.
+        self._whole = _function(module, "handler") if callable(getattr(module, "handler", None)) else None
+        self._before = None if self._whole else _function(module, "input_handler")
+        self._after = None if self._whole else _function(module, "output_handler")
+        if user_code.yields(self._before):
+            raise Error("input_handler yields, but it must return the body of the request to the model")
+        if not (self._whole or self._before or self._after):
             raise Error(
                 f"{plan.entry} defines none of the functions handler, input_handler and output_handler"
             )
-        if self._after and not self._whole:
+        if self._after:
             from mms.instance.conventions.sagemaker_tf.model_reply import ModelReply
 
             self._as_reply = ModelReply
@@ -89,13 +109,13 @@ class Script:
 
     def _run_halves(self, request: Request, route: Route, context: Context) -> Response:
         body, content_type = request.body, context.request_content_type
+        accept = JSON if self._after else context.accept_header
         if self._before:
             body = _to_request_body(self._before(io.BytesIO(body), context))
             exit_if_forked()  # A fork would share the runtime's connections.
             # A body that was passed through is converted as if there were no script.
             if body != request.body or body[:1] == b"{":
                 content_type = JSON
-        accept = JSON if self._after else context.accept_header
         try:
             reply = invoke.serve(self._models, route, body, content_type, accept, request.deadline)
         except Error as error:
@@ -106,6 +126,16 @@ class Script:
             return reply
         result = self._after(self._as_reply(reply.status, reply.read(), context.rest_uri), context)
         return _to_response(result, request, "output_handler", reply.status)
+
+
+def _function(module: ModuleType, name: str) -> Callable[[Any, Context], Any] | None:
+    if not (function := getattr(module, name, None)):
+        return None
+    if not callable(function):
+        raise Error(f"{name} in {module.__file__} must be a function, not {type(function).__name__}")
+    first = "response" if name == "output_handler" else "data"
+    user_code.require_arguments(function, 2, f"{name} must take ({first}, context)")
+    return cast(Callable[[Any, Context], Any], function)
 
 
 @functools.lru_cache(maxsize=256)
@@ -121,12 +151,13 @@ def _open_channel(port: int | None) -> Any:
 
 
 def _to_request_body(value: Any) -> bytes:
-    if value is None:
+    if (value := user_code.finished(value)) is None:
         raise Error("input_handler returned None; it must return the body of the request to the model")
     return responses.to_bytes(value.read() if hasattr(value, "read") else value)
 
 
 def _to_response(result: Any, request: Request, function: str, status: int = 200) -> Response:
+    result = user_code.finished(result)
     if isinstance(result, (tuple, list)) and len(result) == 2:
         body, content_type = result
     elif isinstance(result, Iterator):

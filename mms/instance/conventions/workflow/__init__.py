@@ -19,7 +19,7 @@ from mms.instance.conventions.workflow.ensemble import EnsembleHandler
 from mms.instance.fork_guard import exit_if_forked
 from mms.instance.responses import to_response
 from mms.ipc.messages import JSON, Request, Response
-from mms.ipc.plan import InstanceSpec
+from mms.ipc.plan import InstanceSpec, Plan
 from mms.loading.detection.workflow import WorkflowOptions
 from mms.tensors.model_set import ModelSet
 from mms.workflows.definition import IN, OUT, Kind, Step
@@ -35,7 +35,7 @@ def load(spec: InstanceSpec, models: ModelSet) -> Handler:
     options: WorkflowOptions = plan.options
     ensemble = options.definition.ensemble
     answer: Callable[[Request], Payload] = (
-        EnsembleHandler(ensemble, spec.id, calls, executor) if ensemble else _Steps(options, calls, executor)
+        EnsembleHandler(ensemble, spec.id, calls, executor) if ensemble else _Steps(plan, calls, executor)
     )
 
     def respond(request: Request) -> Response:
@@ -54,10 +54,17 @@ def load(spec: InstanceSpec, models: ModelSet) -> Handler:
 
 
 class _Steps:
-    def __init__(self, options: WorkflowOptions, calls: Calls, executor: Executor) -> None:
+    def __init__(self, plan: Plan, calls: Calls, executor: Executor) -> None:
+        options: WorkflowOptions = plan.options
         self._steps = options.definition.steps
         self._functions = _import_functions(options.functions)
         self._calls, self._executor = calls, executor
+        self._keeps_functions = plan.threads == 1  # They may then use what is tied to the importing thread.
+        for step in self._steps.values():
+            if step.kind is Kind.FUNCTION:
+                count = len(step.arguments)
+                problem = f"{step} gives its function {count} argument{'s' * (count != 1)}"
+                user_code.require_arguments(self._functions[step.callee], count, problem, BadRequest.status)
 
     def __call__(self, request: Request) -> Payload:
         if request.operation == FEEDBACK:
@@ -66,7 +73,9 @@ class _Steps:
         call = functools.partial(self._call, request, over)
         payload = Payload(request.body, request.headers.get("content-type"))
         try:
-            return encoded(evaluate(self._steps, payload, call, self._executor, request.deadline))
+            return encoded(
+                evaluate(self._steps, payload, call, self._executor, request.deadline, self._keeps_functions)
+            )
         finally:
             over.set()
 
