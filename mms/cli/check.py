@@ -16,6 +16,7 @@ from mms.core.registration import Registration
 from mms.core.samples import Sample, sample_request
 from mms.core.signature import from_builtins
 from mms.core.tfs_routes import Route
+from mms.ipc import batching_notes
 from mms.ipc.messages import Request
 from mms.ipc.paths import Paths
 from mms.ipc.plan import Plan
@@ -51,8 +52,14 @@ async def _check(settings: Settings, paths: Paths, path: str) -> bool:
         assert model.plan
         # The client blocks, and it needs this loop to answer if an instance dies.
         signatures = model.signatures
+        notes = (*model.plan.notes, *batching_notes.of(paths, (each.id for each in model.instances)))
         return await asyncio.to_thread(
-            _Report(Client(settings, paths), model.plan, signatures, settings.port).write
+            _Report(
+                Client(settings, paths),
+                dataclasses.replace(model.plan, notes=notes),
+                signatures,
+                settings.port,
+            ).write
         )
 
 

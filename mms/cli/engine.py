@@ -52,10 +52,14 @@ def run(argv: list[str]) -> int:
 
 def _serve(flags: Flags) -> None:
     """Check every setting, load, open gRPC, open REST, and then serve until the process is killed."""
-    flags.check()
-    channel_arguments, metrics_path = flags.channel_arguments(), config.metrics_path(flags)
-    engine = Manager(flags)
-    engine.load(config.server_config(flags))
+    try:
+        flags.check()
+        channel_arguments, metrics_path = flags.channel_arguments(), config.metrics_path(flags)
+        engine, models = Manager(flags), config.server_config(flags)
+    except StatusError as error:
+        log.error("%s", error)
+        raise
+    engine.load(models)
     if flags.file_system_poll_wait_seconds > 0:
         threading.Thread(target=engine.poll, name="version-poller", daemon=True).start()
 

@@ -21,7 +21,7 @@ from mms.settings.server import Settings
 
 class Directory:
     def __init__(self, settings: Settings, paths: Paths) -> None:
-        self._settings, self._paths = settings, paths
+        self._settings, self.paths = settings, paths
         self._reader = StateReader(paths)
         self._state = State()
         self._similar = self._state, SimilarNames(())
@@ -39,7 +39,7 @@ class Directory:
         """A subclass may react to a new state here."""
 
     def ask(self, command: str, **arguments: object) -> Header:
-        return control.ask(self._paths, command, **arguments)
+        return control.ask(self.paths, command, **arguments)
 
     def loads(self, name: str) -> list[ModelRecord]:
         """Every version that is loaded under the name."""
@@ -78,7 +78,7 @@ class Directory:
             deadline = deadline or time.monotonic() + defaults.timeout
             try:
                 with self._queued(name, defaults.job_queue_size):
-                    control.ask(self._paths, "ensure", max(deadline - time.monotonic(), 0.001), name=name)
+                    control.ask(self.paths, "ensure", max(deadline - time.monotonic(), 0.001), name=name)
             except TimeoutError:
                 raise DeadlineExceeded(
                     f"Model {name} was not loaded from the store within the timeout."

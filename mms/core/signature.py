@@ -1,7 +1,8 @@
 """What a model takes and gives."""
 
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import astuple, dataclass, field, replace
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from mms.core.errors import InvalidArgument
@@ -33,6 +34,35 @@ class Signature:
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
     defaults: Tensors = field(default_factory=dict)  # These stand in for inputs that a call leaves out.
+    omissible: frozenset[str] = frozenset()  # The model has a default for these of its `inputs`.
+    optional: dict[str, TensorSpec] = field(default_factory=dict)  # It takes these besides its `inputs`.
+    is_for_invoke: bool = False  # JSON is read for it by the values, and not by TF Serving's rules.
+
+    def for_invoke(self) -> "Signature":
+        """The signature as the invoke routes see it, whose `inputs` are those that a call must have."""
+        omissible = self.omissible if self.inputs.keys() - self.omissible else ()
+        return replace(
+            self,
+            inputs={name: spec for name, spec in self.inputs.items() if name not in omissible},
+            optional=self.optional | {name: self.inputs[name] for name in omissible},
+            is_for_invoke=True,
+        )
+
+    def ignores(self, others: Collection[str]) -> bool:
+        """Whether a call may name these besides the inputs. None may pass for a misspelt optional input."""
+        likeness = (
+            get_close_matches(each[:80].lower(), [name.lower() for name in self.optional]) for each in others
+        )
+        return not others or (self.is_for_invoke and not (self.optional and any(likeness)))
+
+    def including(self, names: Iterable[str]) -> "Signature":
+        """The same, but it requires the optional inputs that are among these names."""
+        if not self.optional or not (given := self.optional.keys() & names):
+            return self
+        inputs = dict(sorted((self.inputs | {name: self.optional[name] for name in given}).items()))
+        return replace(
+            self, inputs=inputs, optional={k: v for k, v in self.optional.items() if k not in given}
+        )
 
 
 class Batch(NamedTuple):
@@ -48,12 +78,18 @@ def find_signature(signatures: Mapping[str, Signature], name: str) -> Signature:
     return signatures[name]
 
 
+def callable_names(signatures: Iterable[str]) -> list[str]:
+    """Those that a user can call, with the default one first."""
+    names = (name for name in signatures if not name.startswith("__saved_model"))
+    return sorted(names, key=lambda name: (name != DEFAULT_SIGNATURE, name))
+
+
 def to_builtins(signatures: Mapping[str, Signature]) -> dict[str, Any]:
-    """The signatures that a user can call, with the default one first, in a form that a frame can carry."""
+    """The callable signatures, in a form that a frame can carry."""
+    sides = {name: (signatures[name].inputs, signatures[name].outputs) for name in callable_names(signatures)}
     return {
-        name: [{key: astuple(spec) for key, spec in side.items()} for side in (each.inputs, each.outputs)]
-        for name, each in sorted(signatures.items(), key=lambda item: (item[0] != DEFAULT_SIGNATURE, item[0]))
-        if not name.startswith("__saved_model")
+        name: [{key: astuple(spec) for key, spec in side.items()} for side in both]
+        for name, both in sides.items()
     }
 
 

@@ -1,5 +1,6 @@
 """Reads the files in protobuf's text format that the flags name."""
 
+import logging
 import math
 import os
 from pathlib import Path
@@ -12,6 +13,8 @@ from mms.core.text import decode_text
 from mms.engine.flags import Flags
 from mms.protocols.tf_serving.protos import model_server_config_pb2
 from mms.tensors.batching import BatchPolicy
+
+log = logging.getLogger(__name__)
 
 ModelConfig: TypeAlias = model_server_config_pb2.ModelConfig
 
@@ -111,6 +114,13 @@ def batch_policy(flags: Flags) -> BatchPolicy | None:
         max_queued_batches=math.ceil(number("max_enqueued_batches", 10) * accepted_rows / batch_rows),
         allowed_sizes=tuple(sizes),
         pad_variable_length=parameters.pad_variable_length_inputs,
+        report=_log_batching,
+    )
+
+
+def _log_batching(subject: str, reason: str | None) -> None:
+    log.warning(
+        "Batching is %s for %s%s", "off" if reason else "on", subject, f": {reason}" if reason else ""
     )
 
 

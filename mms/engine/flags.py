@@ -10,6 +10,7 @@ from mms.core.errors import InvalidArgument
 
 T = TypeVar("T")
 
+TFLITE = "TFLite is not supported; serve the SavedModel that it was converted from"
 _REQUEST_THREADS = 4 * (os.cpu_count() or 1)
 
 
@@ -42,6 +43,7 @@ class Flags:
     max_num_load_retries: int = _flag(5, "further attempts after a failed load")
     load_retry_interval_micros: Annotated[int, "64 bits"] = _flag(60_000_000, "time between those attempts")
     saved_model_tags: str = _flag("serve", "comma-separated tags of the MetaGraph to load")
+    prefer_tflite_model: bool = _flag(False, "accepted; only SavedModels are served")
     enable_model_warmup: bool = _flag(True, "replay a version's warm-up requests before serving it")
     num_request_iterations_for_warmup: int = _flag(1, "how often each warm-up request is replayed")
 

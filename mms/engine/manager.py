@@ -124,12 +124,14 @@ class Manager(ModelSet):
         entry.state = State.LOADING
         for retries_left in range(max(self.flags.max_num_load_retries, 0), -1, -1):
             try:
-                self.add(
-                    Servable(name, number, runtime.load(path, self.flags, self._batching), self._batching)
-                )
+                model = runtime.load(path, self.flags)
+                if callback := model.callback():
+                    raise StatusError(Code.UNIMPLEMENTED, callback)
+                (servable := Servable(name, number, model, self._batching)).try_batching()
+                self.add(servable)
             except StatusError as error:
                 log.error("Cannot load version %d of %s: %s", number, name, error)
-                if not retries_left:
+                if not retries_left or error.code is Code.UNIMPLEMENTED:
                     entry.code, entry.cause, entry.state = error.code, error.message, State.END
                     return
                 time.sleep(max(self.flags.load_retry_interval_micros, 0) / 1e6)

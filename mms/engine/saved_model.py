@@ -4,13 +4,16 @@ import importlib.util
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from google.protobuf import message, text_format
 
 from mms.core.errors import Code, StatusError
 from mms.engine import capi
+from mms.engine.flags import TFLITE
+from mms.engine.graph import Behaviour, behaviours, called_by, is_unbounded, node_name, reachable
 from mms.protocols.tf_serving.protos import get_model_metadata_pb2, meta_graph_pb2, saved_model_pb2
 
 log = logging.getLogger(__name__)
@@ -19,8 +22,6 @@ INIT_SIGNATURE = "__saved_model_init_op"
 
 # Above this many nodes, running branches in parallel is worth the hand-over to other threads.
 _SMALL_NODES = 1000
-# An op with one of these in its name can loop or wait for ever, and so needs TensorFlow's timeout.
-_UNBOUNDED = ("While", "NextIteration", "Queue", "Dataset", "Iterator", "Barrier", "Stage", "Mutex")
 _OP_PACKAGES = (
     "tensorflow_text",
     "tensorflow_decision_forests",
@@ -32,11 +33,14 @@ _OP_PACKAGES = (
 )
 
 
-def examine(path: str, tags: set[str]) -> tuple[get_model_metadata_pb2.SignatureDefMap, bool]:
-    """Check the model in this folder and register the ops that it needs. Raises StatusError.
+class Examined(NamedTuple):
+    definitions: get_model_metadata_pb2.SignatureDefMap
+    behaviours: dict[str, Behaviour]
+    is_small: bool  # It has few nodes, and none that loops or waits.
 
-    Returns its signatures, and whether it is small: it has few nodes, and none that loops or waits.
-    """
+
+def examine(path: str, tags: set[str]) -> Examined:
+    """Check the model in this folder and register the ops that it needs. Raises StatusError."""
     meta_graph = _meta_graph(Path(path), tags)
     graph = meta_graph.graph_def
     ops = Counter(node.op for node in graph.node)
@@ -48,13 +52,14 @@ def examine(path: str, tags: set[str]) -> tuple[get_model_metadata_pb2.Signature
     signatures = get_model_metadata_pb2.SignatureDefMap()
     for name, signature in meta_graph.signature_def.items():
         signatures.signature_def[name].CopyFrom(signature)
-    is_unbounded = any(part in op for op in ops for part in _UNBOUNDED)
-    return signatures, ops.total() <= _SMALL_NODES and not is_unbounded
+    return Examined(signatures, behaviours(meta_graph), ops.total() <= _SMALL_NODES and not is_unbounded(ops))
 
 
 def _meta_graph(folder: Path, tags: set[str]) -> meta_graph_pb2.MetaGraphDef:
     file = next(filter(os.path.exists, (folder / "saved_model.pb", folder / "saved_model.pbtxt")), None)
     if file is None:
+        if (folder / "model.tflite").exists():
+            raise StatusError(Code.UNIMPLEMENTED, f"{folder} holds a model.tflite. {TFLITE}")
         raise StatusError(Code.NOT_FOUND, f"Could not find SavedModel .pb or .pbtxt in {folder}")
     model = saved_model_pb2.SavedModel()
     try:
@@ -126,10 +131,9 @@ def _ops_in_use(meta_graph: meta_graph_pb2.MetaGraphDef) -> set[str]:
     def used_by(name: str) -> Iterable[str]:
         for node in bodies.get(name, ()):
             yield node.op
-            for attribute in node.attr.values():
-                yield from (function.name for function in (attribute.func, *attribute.list.func))
+            yield from called_by(node)
 
-    return _reachable([""], used_by)
+    return reachable([""], used_by)
 
 
 def _require_variables(meta_graph: meta_graph_pb2.MetaGraphDef, folder: Path) -> None:
@@ -139,10 +143,10 @@ def _require_variables(meta_graph: meta_graph_pb2.MetaGraphDef, folder: Path) ->
     nodes = {node.name: node for node in meta_graph.graph_def.node}
 
     def inputs_of(name: str) -> Iterable[str]:
-        return map(_node_name, nodes[name].input) if name in nodes else ()
+        return map(node_name, nodes[name].input) if name in nodes else ()
 
     def variables_behind(tensors: Iterable[str]) -> set[str]:
-        behind = (nodes[name] for name in _reachable(map(_node_name, tensors), inputs_of) if name in nodes)
+        behind = (nodes[name] for name in reachable(map(node_name, tensors), inputs_of) if name in nodes)
         return {
             node.attr["shared_name"].s.decode(errors="replace") for node in behind if node.op == "VarHandleOp"
         }
@@ -163,17 +167,3 @@ def _require_variables(meta_graph: meta_graph_pb2.MetaGraphDef, folder: Path) ->
             "This happens when a Keras 3 model goes through tf.saved_model.save(): "
             "save it with model.export(path) instead.",
         )
-
-
-def _node_name(tensor: str) -> str:
-    return tensor.lstrip("^").partition(":")[0]
-
-
-def _reachable(roots: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
-    seen = set(roots)
-    pending = list(seen)
-    while pending:
-        found = set(neighbours(pending.pop())) - seen
-        seen |= found
-        pending += found
-    return seen

@@ -43,6 +43,8 @@ class LoadedModel:
         self.handled = frozenset(plan.convention.operations)
         if self.handled:  # The handler comes last, because user code may call the model as it is imported.
             self.handler = importlib.import_module(plan.convention.module).load(spec, self._models)
+        if self._models.fault:
+            raise Error(self._models.fault)
 
     def answer(self, request: Request) -> Response | Error:
         """This may also raise, with any exception."""

@@ -69,6 +69,9 @@ class Paths:
     def stacks(self, instance_id: int) -> Path:
         return self.instance(instance_id) / "stacks"
 
+    def batching_notes(self, instance_id: int) -> Path:
+        return self.instance(instance_id) / "batching.json"
+
 
 class JobPaths(Paths):
     """The same server, as seen by a client of the models that jobs have to themselves."""

@@ -26,6 +26,8 @@ def hint_for(file: str, suffix: str = "") -> str:
             f"{file} may be a frozen graph, which has no signature. Import it, and write a SavedModel with"
             " tf.compat.v1.saved_model.simple_save. If it is a SavedModel, name it saved_model.pb"
         )
+    if kind.endswith(".tflite"):
+        return f"{file} is a TFLite model, which is not supported. Serve the SavedModel that it came from"
     if kind.endswith(ARCHIVE_SUFFIXES):
         return f"{file} is an archive. Unpack it, or give its own path"
     return ""

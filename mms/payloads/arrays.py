@@ -26,18 +26,18 @@ _MAX_INFLATED_BYTES = 100 * 2**20
 
 def decode(body: bytes, media: MediaType, target: Target) -> Batch:
     target.require_predict("arrays")
-    specs = target.signature().inputs
     files = _unzip(body) if body.startswith(b"PK") else {"": body}
-    if len(files) == len(specs) == 1:
-        files = dict(zip(specs, files.values(), strict=True))
-    if files.keys() != specs.keys():
+    if len(files) == len(target.signature().inputs) == 1:
+        files = dict(zip(target.signature().inputs, files.values(), strict=True))
+    specs = (signature := target.signature().including(files)).inputs
+    if specs.keys() - files.keys() or not signature.ignores(files.keys() - specs.keys()):
         raise BadRequest(f"The model needs an .npz file with an array for each input: {sorted(specs)}")
-    return Batch({name: _adapt(_read(data), name, specs[name]) for name, data in files.items()})
+    return Batch({name: _adapt(_read(files[name]), name, spec) for name, spec in specs.items()})
 
 
 def join(calls: list[Call], name: str, signature: Signature) -> Tensor:
     """One input's tensor, from calls that each hold some of its rows."""
-    alone = dataclasses.replace(signature, inputs={name: signature.inputs[name]})
+    alone = dataclasses.replace(signature, inputs={name: signature.inputs[name]}, optional={})
     parts = [
         decode_inputs(parse(each.body), alone) if isinstance(each, Document) else each.tensors
         for each in calls
@@ -71,7 +71,7 @@ def to_fields(name: str, tensor: Tensor) -> Tensor:
     if flat.dtype.hasobject:
         texts = list(map(base64.b64encode, flat)) if name.endswith("_bytes") else flat.tolist()
     else:
-        writable = to_writable(flat, exact=not np.isfinite(flat).all(), name=name)
+        writable = to_writable(flat, False, name, with_nan=not np.isfinite(flat).all())
         texts = orjson.dumps(writable, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")[: flat.size]
     return _objects([each.decode(errors="surrogateescape") for each in texts], tensor.shape)
 
@@ -134,6 +134,8 @@ def _cast(array: Tensor, dtype: str) -> Tensor:
         cast = array.astype(dtype, order="C", copy=False)
     if not np.can_cast(array.dtype, cast.dtype):
         kept = cast == array if cast.dtype.kind in "biu" else np.isfinite(cast) == np.isfinite(array)
+        if array.dtype.kind == "f" and cast.dtype.kind in "iu":  # A cast may saturate, and round back.
+            kept &= array.astype(np.float64) < float(np.iinfo(cast.dtype).max + 1)
         if not np.all(kept):
             raise ValueError
     return cast

@@ -11,12 +11,19 @@ _NON_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]{1,4})?")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _INTEGER_TYPE = re.compile(r"(u?)int([0-9]+)")
-_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_NAME = re.compile(r"[#\s]*[^\W\d]")
+_VALUE_WORDS = {"na", "n/a", "#n/a", "null", "none", "true", "false"}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False, "1.0": True, "0.0": False}
 
 
 def is_number(field: str) -> bool:
     field = field.strip()
     return any(pattern.fullmatch(field) for pattern in (_NUMBER, _NON_FINITE, _DECIMAL_COMMA))
+
+
+def is_name(field: str) -> bool:
+    is_value = field.strip().lower() in _VALUE_WORDS or is_number(field)
+    return bool(_NAME.match(field)) and not is_value
 
 
 def has_decimal_commas(fields: Iterable[str]) -> bool:
@@ -40,6 +47,8 @@ def converter(dtype: str, decimal_commas: bool) -> Callable[[str], object]:
 def _digits(decimal_commas: bool, field: str) -> str:
     """The field as Python would write the number."""
     field = field.strip()
+    if (word := field.lower()) in ("true", "false"):
+        return str(int(_BOOLEANS[word]))
     if ("." if decimal_commas else ",") in field and _THOUSANDS.fullmatch(field):
         raise ValueError("may have a decimal mark or a thousands separator. Write numbers as 1234.5")
     if decimal_commas:

@@ -107,7 +107,9 @@ def _integers(numbers: simdjson.Array, dtype: str) -> Tensor:
 def _cast(numbers: Tensor, dtype: str) -> Tensor:
     with np.errstate(over="ignore", under="ignore"):
         result = numbers.astype(dtype, order="C")
-    if dtype not in _FLOATS and not np.array_equal(result, numbers):
+    if not np.array_equal(
+        *((np.isinf(result), np.isinf(numbers)) if dtype in _FLOATS else (result, numbers))
+    ):
         raise ValueError("out of range")
     return result
 

@@ -4,11 +4,13 @@ import csv
 import functools
 import io
 import re
+from array import array
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
 from mms.core.errors import BadRequest
+from mms.payloads.csv_fields import is_name
 from mms.payloads.text import line_end, split_blocks
 
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?(?=[\r\n])', re.IGNORECASE)
@@ -75,6 +77,7 @@ class Rows:
             padding + "\r\n",
         )  # Files that were joined have U+FEFF before a row.
         start = 1  # The row that is being read began on this line.
+        empty_rows, width, is_first = array("L"), 0, True
 
         def trimmed_lines() -> Iterator[str]:
             quotes = 0
@@ -90,8 +93,16 @@ class Rows:
         )
         try:
             for fields in reader:
-                if fields if free_text else any(fields):  # Spreadsheets save an empty row as delimiters.
+                # Spreadsheets save unused rows as delimiters. Skipping one above data shifts the answers.
+                if fields and not free_text and not any(fields):
+                    empty_rows.append(start)
+                    width = len(fields)
+                elif fields:
+                    if not (is_first and any(map(is_name, fields))):
+                        yield from (Row(line, [""] * width) for line in empty_rows)
                     yield Row(start, fields)
+                    del empty_rows[:]
+                    is_first = False
                 start = reader.line_num + 1
         except csv.Error as error:
             raise BadRequest(f"CSV line {start}: a quote is misplaced or never closed ({error})") from None

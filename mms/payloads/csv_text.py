@@ -1,7 +1,9 @@
 """CSV, typed and shaped by the signature."""
 
 import contextlib
+import dataclasses
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -10,14 +12,13 @@ from mms.core.errors import BadRequest
 from mms.core.signature import Batch, TensorSpec
 from mms.payloads import csv_fields
 from mms.payloads.call import Call, Target
+from mms.payloads.csv_fields import is_name
 from mms.payloads.csv_rows import Row, Rows
 from mms.payloads.instances import from_blocks, in_blocks, tensor_signature
 from mms.payloads.media import TSV, MediaType
 from mms.payloads.shapes import mismatch
 from mms.payloads.text import to_text
 
-_NAME = re.compile(r"[#\s]*[^\W\d]")
-_VALUE_WORDS = {"na", "n/a", "#n/a", "null", "none", "true", "false"}
 _SPLIT_DECIMAL = re.compile(r"[+-]?[0-9]+,[0-9]+")
 # A first row that starts so is neither names nor pandas' default header.
 _DATA_START = re.compile(r"(?!0[\s,;|]+1(?![0-9.]))-?[0-9]")
@@ -36,7 +37,9 @@ class _Data(NamedTuple):
 
 def decode(body: bytes, media: MediaType, target: Target) -> Call:
     delimiter = "\t" if media.name == TSV else None
-    rows = Rows(to_text(body, media), delimiter, free_text=target.takes_one_string())
+    text = to_text(body, media)
+    target = _with_optional_inputs(target, text, delimiter)
+    rows = Rows(text, delimiter, free_text=target.takes_one_string())
     declared = media.parameters.get("header", "").lower()  # RFC 4180 defines this parameter.
     if tensor_signature(target) and not target.takes_one_string():
         with contextlib.suppress(BadRequest):  # The general reader decides which fault to report.
@@ -56,6 +59,28 @@ def decode(body: bytes, media: MediaType, target: Target) -> Call:
     return from_blocks(in_blocks(instances, len(rows.head[0].fields)), target)
 
 
+def _with_optional_inputs(target: Target, text: str, delimiter: str | None) -> Target:
+    """The target, with the optional inputs that the first row names."""
+    if target.verb != "predict" or not target.signature().optional:
+        return target
+    with contextlib.suppress(BadRequest, IndexError):
+        header = Rows(text, delimiter, free_text=False).head[0]
+        signature = target.signature().including(_input_names(header, target))
+        return dataclasses.replace(target, signature=lambda: signature)
+    return target
+
+
+def _input_names(header: Row, target: Target) -> list[str]:
+    """Each column's name, in the letter case of an input that no other column matches exactly."""
+    names = [field.strip() for field in header.fields]
+    if target.verb != "predict":
+        return names
+    known = [*target.signature().inputs, *target.signature().optional]
+    wanted = Counter(each.casefold() for each in known)
+    spelled = {each.casefold(): each for each in known if each not in names and wanted[each.casefold()] == 1}
+    return [spelled.get(name.casefold(), name) for name in names]
+
+
 def _read_numbers(rows: Rows, declared: str, target: Target) -> Batch | None:
     """The quick reader's tensors, in the shapes that the general reader gives."""
     from mms.payloads import csv_numbers
@@ -69,7 +94,9 @@ def _read_numbers(rows: Rows, declared: str, target: Target) -> Batch | None:
         columns = {name: list(range(len(header.fields) if header else 0)) for name in inputs}
     else:
         assert header
-        columns = _columns(header)
+        columns = _columns(header, target)
+        if columns.keys() != inputs.keys():
+            return None
     groups = [(inputs[name].dtype, columns[name]) for name in inputs]
     matrices = csv_numbers.read(rows.text, start, rows.delimiter, groups)
     if matrices is None:
@@ -119,7 +146,7 @@ def _has_header(rows: Rows, spec: TensorSpec, target: Target) -> bool:
             f"CSV line {line}: {','.join(fields)!r:.80} may be a header or data. "
             "Add '; header=present' or '; header=absent' to the Content-Type."
         )
-    return not is_text and all(map(_is_name, fields if fields[0] else fields[1:]))
+    return not is_text and all(map(is_name, fields if fields[0] else fields[1:]))
 
 
 def _may_be_column_numbers(rows: Rows) -> bool:
@@ -132,25 +159,19 @@ def _may_be_column_numbers(rows: Rows) -> bool:
     return any("." in field or "," in field for row in rows for field in row.fields)
 
 
-def _is_name(field: str) -> bool:
-    is_value = field.strip().lower() in _VALUE_WORDS or csv_fields.is_number(field)
-    return bool(_NAME.match(field)) and not is_value
-
-
 def _check_header(header: Row, target: Target) -> None:
-    names = [field.strip() for field in header.fields]
-    if "" in names:
-        fault = f"column {names.index('') + 1} has no name. If it is an index, save the file without it"
-    elif target.only_input():
-        return
-    elif target.verb != "predict":
-        if all(map(_is_name, names)):
+    names, is_by_name = _input_names(header, target), target.verb == "predict" and not target.only_input()
+    if is_by_name:
+        inputs = target.signature().inputs.keys()
+        if inputs <= set(names) and target.signature().ignores(set(names) - inputs):
             return
-        fault = f"{target.verb} needs a header row that names the features, but got {names!r:.200}"
-    elif set(names) != (inputs := target.signature().inputs).keys():
         fault = f"the model needs a header row that names its inputs {sorted(inputs)}, but got {names!r:.200}"
-    else:
+    elif "" in names:
+        fault = f"column {names.index('') + 1} has no name. If it is an index, save the file without it"
+    elif target.only_input() or all(map(is_name, names)):
         return
+    else:
+        fault = f"{target.verb} needs a header row that names the features, but got {names!r:.200}"
     raise BadRequest(f"CSV line {header.line}: {fault}")
 
 
@@ -186,20 +207,22 @@ def _is_flat(count: int, width: int, spec: TensorSpec) -> bool:
     return (is_vector and count == 1) or (width == 1 and not _rows_are_lists(spec))
 
 
-def _columns(header: Row) -> dict[str, list[int]]:
+def _columns(header: Row, target: Target) -> dict[str, list[int]]:
     columns: dict[str, list[int]] = {}
-    for index, field in enumerate(header.fields):
-        columns.setdefault(field.strip(), []).append(index)
+    for index, name in enumerate(_input_names(header, target)):
+        columns.setdefault(name, []).append(index)
     return columns
 
 
 def _named_instances(data: _Data, target: Target) -> Iterator[object]:
-    """Columns that share a name make a list."""
+    """Columns that share a name make a list, and those that name no input are left out."""
     assert data.header
-    columns = _columns(data.header)
+    columns = _columns(data.header, target)
     specs = target.signature().inputs if target.verb == "predict" else _feature_specs(data, columns)
+    columns = {name: indexes for name, indexes in columns.items() if name in specs}
     lists = {name for name, indexes in columns.items() if len(indexes) > 1 or _rows_are_lists(specs[name])}
-    for values in _convert(data, [specs[field.strip()].dtype for field in data.header.fields]):
+    names = _input_names(data.header, target)
+    for values in _convert(data, [specs[name].dtype if name in specs else "string" for name in names]):
         yield {
             name: [values[index] for index in indexes] if name in lists else values[indexes[0]]
             for name, indexes in columns.items()

@@ -47,8 +47,8 @@ def decode(body: bytes, media_type: media.MediaType, target: Target) -> Call:
     from mms.payloads import arrays
 
     target.require_predict("a form with several fields")
-    signature = target.signature()
     names = {part.name for part in parts}
+    signature = target.signature().including(names)
     if names != signature.inputs.keys():
         raise BadRequest(
             f"The form needs one file or field, or else one for each input {sorted(signature.inputs)}, "
@@ -57,7 +57,7 @@ def decode(body: bytes, media_type: media.MediaType, target: Target) -> Call:
     calls: dict[str, list[Call]] = {name: [] for name in names}
     for part in parts:
         alone = functools.partial(
-            dataclasses.replace, signature, inputs={part.name: signature.inputs[part.name]}
+            dataclasses.replace, signature, inputs={part.name: signature.inputs[part.name]}, optional={}
         )
         narrowed = Target(target.verb, alone, is_field=True)
         try:

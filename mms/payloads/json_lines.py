@@ -37,7 +37,9 @@ def read(text: str, signature: Signature) -> Batch | None:
             if not request and len(parsed["instances"]) != lines:  # Some line has commas between values.
                 return None
             parts.append(tensors)
-            forms.add((has_names(parsed["instances"][0]), *(each.shape[1:] for each in tensors.values())))
+            forms.add(
+                (has_names(parsed["instances"][0]), *((key, each.shape[1:]) for key, each in tensors.items()))
+            )
     except (StatusError, ValueError):
         return None
     return Batch(concatenate(parts), by_rows=True) if len(forms) == 1 else None

@@ -46,7 +46,8 @@ def decode(body: bytes, media: MediaType, target: Target) -> Call:
     if max(depths, default=0) > _MAX_DEPTH:
         raise BadRequest(f"JSON Parse error: Values are nested more than {_MAX_DEPTH} deep.")
     values = _split(text)
-    head = list(islice(values, 2))
+    if not (head := list(islice(values, 2))):
+        raise BadRequest("JSON Parse error: The document is empty.")
     if len(head) == 1 and head[0].is_request:
         return Document(head[0].text.encode())
     if len(head) == 2:

@@ -10,15 +10,10 @@ from typing import Any
 from mms.core.errors import Error
 from mms.core.signature import Batch, Tensors
 from mms.ipc.messages import Response
-from mms.payloads.instances import has_numpy
 from mms.payloads.media import CSV, NPY, NPZ
 
 _NOT_JSON = (CSV, NPY, NPZ)
 _UNNAMED = "arr_0"  # This is NumPy's name for an array that was saved with none.
-
-
-def needs_tensors(media_type: str) -> bool:
-    return media_type in _NOT_JSON and has_numpy()
 
 
 def encode(batch: Batch, media_type: str) -> Response:
@@ -38,8 +33,7 @@ def encode(batch: Batch, media_type: str) -> Response:
     if media_type == CSV:
         columns = [arrays.to_fields(name, outputs[name]).tolist() for name in sorted(outputs)]
         return _to_csv(list(map(list, zip(*columns, strict=True))) if has_rows else [columns])
-    widened = {name: arrays.widen(tensor) for name, tensor in outputs.items()}
-    return Response(json_encoding.encode_predictions(widened, has_rows, exact=False), media_type)
+    return Response(json_encoding.encode_predictions(outputs, has_rows, exact=False), media_type)
 
 
 @functools.cache

@@ -1,10 +1,12 @@
 """Compare what was sent with what a signature declares."""
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mms.core.errors import BadRequest, Error
-from mms.core.signature import Signature
+from mms.core.signature import Signature, Tensors
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
@@ -38,3 +40,33 @@ def explained(error: Error, shapes: Mapping[str, tuple[int, ...]], signature: Si
     """A caller who did not write TF Serving's JSON cannot see the shape that its payload was given."""
     cause = mismatch(shapes, signature)
     return BadRequest(f"{cause} The model said: {error.message}") if cause else error
+
+
+def check(inputs: Tensors, outputs: Tensors, signature: Signature) -> None:
+    """Raises BadRequest if the model has answered a shape that it cannot have been meant for.
+
+    A size that is only in doubt must show in an output, or else the model has merged values.
+    """
+    for name, tensor in inputs.items():
+        spec = signature.inputs.get(name) or signature.optional[name]
+        if (axes := _doubtful_axes(tensor.shape, spec.shape)) == ():
+            continue
+        kept = tensor.shape[: max(axes) + 1] if axes else None
+        if not kept or not any(each.shape[: len(kept)] == kept for each in outputs.values()):
+            raise BadRequest(str(mismatch({name: tensor.shape}, signature.including([name]))))
+
+
+@functools.lru_cache(1024)
+def _doubtful_axes(shape: tuple[int, ...], declared: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """None is for a wrong shape. Exports often declare 1, or a number of rows, where any size will do."""
+    if declared is None:
+        return ()
+    is_fixed = [size > 1 for size in declared[1:]]
+    if len(shape) != len(declared):
+        # The graph may take one instance without its batch dimension, or rows that are flat.
+        has_right_rows = fits((1, *shape), (1, *declared[1:])) or math.prod(shape[1:]) == math.prod(
+            declared[1:]
+        )
+        return () if has_right_rows or not any(is_fixed) else None
+    axes = tuple(axis for axis, size in enumerate(shape) if declared[axis] not in (-1, size))
+    return None if any(axis and is_fixed[axis - 1] for axis in axes) else axes

@@ -2,14 +2,15 @@
 
 from mms.core import attributes
 from mms.core.errors import Error
-from mms.core.signature import DEFAULT_SIGNATURE, Batch, Signature, find_signature
+from mms.core.signature import DEFAULT_SIGNATURE, Batch, Signature
 from mms.core.tfs_routes import Route
 from mms.ipc.messages import JSON, Request, Response
 from mms.payloads import json_text, replies, shapes, table
 from mms.payloads.call import Document, Target
+from mms.payloads.instances import has_numpy
 from mms.payloads.media import reply_type
 from mms.protocols.tf_serving import rest
-from mms.tensors.model_set import ModelSet
+from mms.tensors.model_set import ModelSet, Servable
 
 # Kernels report a wrong shape as an invalid argument, an internal error or an unimplemented case.
 _KERNEL_STATUSES = (400, 500, 501)
@@ -29,26 +30,36 @@ def serve(
 ) -> Response:
     """Run a payload of any format. Raises Error."""
     media_type = reply_type(accept)
+    found: list[Servable] = []
+
+    def find(name: str = DEFAULT_SIGNATURE) -> Signature:
+        """It is lazy, because a fault in the body is reported before a missing model."""
+        if not found:
+            found.append(models.get(route.name, route.version, route.label))
+        return found[0].invoke_signature(name)
+
     if content_type not in (JSON, "") or not json_text.is_one_request(body):  # Most requests skip this.
-
-        def signature() -> Signature:
-            return find_signature(models.get(route.name, route.version).signatures, DEFAULT_SIGNATURE)
-
-        call = table.decode(body, content_type, Target(route.verb, signature))
+        call = table.decode(body, content_type, Target(route.verb, find))
         if not isinstance(call, Document):
-            return replies.encode(_run(models, route, call, deadline), media_type)
+            return replies.encode(_run(find(), found[0], call, deadline), media_type)
         body = call.body
-    if route.verb != "predict" or (models.child and not replies.needs_tensors(media_type)):
+    if route.verb != "predict" or not has_numpy():
         return replies.convert(rest.serve(models, route, body, deadline), media_type)
-    return replies.encode(rest.predict(models, route, body, deadline), media_type)
+    request, signature, inputs = rest.decoder()(body, find)
+    return replies.encode(
+        _run(signature, found[0], Batch(inputs, "instances" in request), deadline), media_type
+    )
 
 
-def _run(models: ModelSet, route: Route, inputs: Batch, deadline: float | None) -> Batch:
-    servable = models.get(route.name, route.version)
+def _run(signature: Signature, servable: Servable, call: Batch, deadline: float | None) -> Batch:
+    inputs = call.tensors
     try:
-        return Batch(servable.run(DEFAULT_SIGNATURE, inputs.tensors, deadline), inputs.by_rows)
+        outputs = servable.runner(signature.name)(inputs, deadline)
     except Error as error:
-        given = {name: tensor.shape for name, tensor in inputs.tensors.items()}
         if error.status in _KERNEL_STATUSES:
-            raise shapes.explained(error, given, servable.signatures[DEFAULT_SIGNATURE]) from None
+            raise shapes.explained(
+                error, {name: each.shape for name, each in inputs.items()}, signature
+            ) from None
         raise
+    shapes.check(inputs, outputs, signature)
+    return Batch(outputs, call.by_rows)

@@ -1,20 +1,22 @@
-"""Merge concurrent requests into one run. There is no thread here: a batch's oldest caller runs it."""
+"""Merge concurrent requests into one run, if a RowCheck allows it. A batch's oldest caller runs it."""
 
+import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from mms.core.errors import Code, StatusError
-from mms.core.signature import Tensor, Tensors
+from mms.core.signature import Tensors, TensorSpec
+from mms.tensors import merging, trial_rows
+from mms.tensors.row_check import Layout, RowCheck
+from mms.tensors.row_trial import Trial
 
-_MAX_REMEMBERED_LAYOUTS = 1024
+_FIRST_TRIAL_S = 1.0  # A load waits this long for it. Requests run alone until it ends.
 
 
-def _ignore_rows(_rows: int) -> None:
+def _ignore(*_arguments: object) -> None:
     pass
 
 
@@ -25,8 +27,10 @@ class BatchPolicy:
     threads: int = 1  # This many batches run at once.
     max_queued_batches: int = 1024  # The queue holds the rows of this many full batches.
     allowed_sizes: tuple[int, ...] = ()  # A batch is filled up to the next of these.
-    pad_variable_length: bool = False  # The model sees the zeros, so this can change its results.
-    on_run: Callable[[int], object] = _ignore_rows  # This is told the rows of each run.
+    pad_variable_length: bool = False  # It applies only if the zeros do not change the model's answers.
+    on_run: Callable[[int], object] = _ignore  # This is told the rows of each run for callers.
+    # This is told what is not batched, and why.
+    report: Callable[[str, str | None], object] = field(default=_ignore, compare=False)
 
 
 @dataclass(eq=False, slots=True)
@@ -40,7 +44,7 @@ class _Request:
 
 @dataclass(eq=False, slots=True)
 class _Batch:
-    layout: Hashable | None  # Its members have this in common. None is for a request that runs alone.
+    layout: Layout | None  # Its members have this in common. None is for a request that runs alone.
     due: float
     members: list[_Request] = field(default_factory=list)
     rows: int = 0
@@ -48,23 +52,34 @@ class _Batch:
 
 
 class Batcher:
-    """Batches the calls to one signature. It is thread-safe."""
+    """Batches the calls to one signature, which reports call `subject`. It is thread-safe."""
 
-    def __init__(self, policy: BatchPolicy, run: Callable[[Tensors, float | None], Tensors]) -> None:
+    def __init__(self, policy: BatchPolicy, run: merging.Run, subject: str = "") -> None:
+        self.check = RowCheck(
+            Trial(run, policy.allowed_sizes),
+            policy.max_size,
+            policy.pad_variable_length,
+            lambda reason: policy.report(subject, reason),
+        )
         self._policy = policy
         self._run = run
         self._lock = threading.Lock()
         self._queue: list[_Batch] = []
-        self._filling: dict[Hashable, _Batch] = {}
-        self._unsplittable: set[Hashable] = set()  # The outputs of these layouts lost the batch dimension.
+        self._filling: dict[Layout | None, _Batch] = {}
         self._queued_rows = 0
         self._running = 0
         self._in_flight = 0
         self._expected = 0  # This many requests were recently in flight, so no batch waits for more.
         self._last_finish = -math.inf
 
-    def submit(self, inputs: Tensors, deadline: float | None) -> Tensors:
+    def try_made_up(self, specs: Mapping[str, TensorSpec]) -> None:
+        if row := trial_rows.blank_row(specs):
+            self.check.try_made_up(row, _FIRST_TRIAL_S)
+
+    def __call__(self, inputs: Tensors, deadline: float | None) -> Tensors:
         """Block until these inputs have run, and return their outputs or raise their own failure."""
+        if self.check.is_off:
+            return self._run_unmerged(inputs, deadline)
         layout, rows = self._measure(inputs)
         request = _Request(
             inputs, rows, math.inf if deadline is None else deadline, threading.Condition(self._lock)
@@ -77,19 +92,21 @@ class Batcher:
         assert request.outcome is not None
         if isinstance(request.outcome, Exception):
             raise request.outcome
+        could_merge = (self._expected > 1 or self._policy.allowed_sizes) and rows == merging.count_rows(
+            inputs
+        )
+        if layout is None and could_merge:
+            self.check.offer(inputs)
         return request.outcome
 
-    def _measure(self, inputs: Tensors) -> tuple[Hashable | None, int]:
+    def _measure(self, inputs: Tensors) -> tuple[Layout | None, int]:
         """The layout that a batch's members must share, and the rows that the request takes in the queue."""
-        lengths = {len(tensor) if tensor.ndim else 0 for tensor in inputs.values()}
-        rows = lengths.pop() if len(lengths) == 1 else 0
+        rows = merging.count_rows(inputs)
         if not 0 < rows <= self._policy.max_size:
             return None, min(rows or 1, self._policy.max_size)
-        padded = self._policy.pad_variable_length
-        layout = frozenset((name, t.dtype, t.ndim if padded else t.shape[1:]) for name, t in inputs.items())
-        return (None if layout in self._unsplittable else layout), rows
+        return self.check.cleared_layout(inputs), rows
 
-    def _enqueue(self, request: _Request, layout: Hashable | None) -> _Batch:
+    def _enqueue(self, request: _Request, layout: Layout | None) -> _Batch:
         policy, now = self._policy, time.monotonic()
         if request.deadline <= now:
             raise _expired()
@@ -167,11 +184,14 @@ class Batcher:
         try:
             now = time.monotonic()
             live = [member for member in batch.members if member.deadline > now]
-            if batch.layout is not None and live:
-                outcomes.update(self._run_merged(live, batch.layout))
+            merged, is_admitted = self._merge(live) if batch.layout and live else None, False
+            if batch.layout and merged and (is_admitted := self.check.admits(batch.layout, merged)):
+                outcomes.update(self._run_merged(live, batch.layout, merged))
             for member in batch.members:
                 if member not in outcomes:
-                    outcomes[member] = self._run_alone(member, batch.layout)
+                    outcomes[member] = self._run_alone(member)
+            if batch.layout and merged and not any(isinstance(outcomes[each], Exception) for each in live):
+                self.check.learn(batch.layout, merged, is_admitted)
         finally:
             with self._lock:
                 for member in batch.members:
@@ -185,61 +205,40 @@ class Batcher:
                 self._last_finish = time.monotonic()
                 self._start_ready_batches(self._last_finish)
 
-    def _run_merged(self, members: list[_Request], layout: Hashable) -> dict[_Request, Tensors]:
-        """Each member's outputs, or nothing if they have to run alone."""
+    def _merge(self, members: list[_Request]) -> Tensors | None:
+        """None if there is nothing to merge, or no memory for it."""
         rows = sum(member.rows for member in members)
-        size = min((size for size in self._policy.allowed_sizes if size >= rows), default=rows)
-        if len(members) == 1 and size == rows:
-            return {}
+        filler_rows = merging.filled_size(rows, self._policy.allowed_sizes) - rows
+        with contextlib.suppress(MemoryError):
+            if len(members) > 1 or filler_rows:
+                return merging.merge([member.inputs for member in members], filler_rows)
+        return None
+
+    def _run_merged(
+        self, members: list[_Request], layout: Layout, merged: Tensors
+    ) -> dict[_Request, Tensors]:
+        """Each member's outputs, or nothing if they have to run alone."""
+        counts, size = [member.rows for member in members], merging.count_rows(merged)
         try:
-            merged = {
-                name: _merge([m.inputs[name] for m in members], size - rows) for name in members[0].inputs
-            }
-            self._policy.on_run(rows)
+            self._policy.on_run(sum(counts))
             outputs = self._run(merged, _optional(max(member.deadline for member in members)))
         except Exception:  # Running each alone shows which request is at fault.
             return {}
-        if not self._check_splittable(outputs, size, layout):
+        if not self.check.can_split(layout, outputs, size):
             return {}
-        shares, start = {}, 0
-        for member in members:
-            shares[member] = {name: tensor[start : start + member.rows] for name, tensor in outputs.items()}
-            start += member.rows
-        return shares
+        return dict(zip(members, merging.split(outputs, counts), strict=True))
 
-    def _run_alone(self, request: _Request, layout: Hashable | None) -> Tensors | Exception:
+    def _run_alone(self, request: _Request) -> Tensors | Exception:
         if request.deadline <= time.monotonic():
             return _expired()
         try:
-            self._policy.on_run(max(request.rows, 1))
-            outputs = self._run(request.inputs, _optional(request.deadline))
+            return self._run_unmerged(request.inputs, _optional(request.deadline))
         except Exception as error:
             return error
-        if layout is not None:
-            self._check_splittable(outputs, request.rows, layout)
-        return outputs
 
-    def _check_splittable(self, outputs: Tensors, rows: int, layout: Hashable) -> bool:
-        """Remember a miss, because an output of fixed length could match a later batch's size by chance."""
-        if all(tensor.shape[:1] == (rows,) for tensor in outputs.values()):
-            return True
-        if len(self._unsplittable) < _MAX_REMEMBERED_LAYOUTS:
-            self._unsplittable.add(layout)
-        return False
-
-
-def _merge(parts: list[Tensor], filler_rows: int) -> Tensor:
-    if len({part.shape[1:] for part in parts}) > 1:
-        widest = [max(sizes) for sizes in zip(*(part.shape[1:] for part in parts), strict=True)]
-        parts = [_pad(part, widest) for part in parts]
-    # A real row is valid input for the model, which a row of zeros may not be.
-    return np.concatenate(parts + [parts[0][:1]] * filler_rows)
-
-
-def _pad(part: Tensor, row_shape: list[int]) -> Tensor:
-    padded = np.full((len(part), *row_shape), b"" if part.dtype == object else 0, part.dtype)
-    padded[tuple(map(slice, part.shape))] = part
-    return padded
+    def _run_unmerged(self, inputs: Tensors, deadline: float | None) -> Tensors:
+        self._policy.on_run(min(merging.count_rows(inputs) or 1, self._policy.max_size))
+        return merging.run_alone(self._run, inputs, deadline, self._policy.allowed_sizes)
 
 
 def _optional(deadline: float) -> float | None:

@@ -1,7 +1,12 @@
-"""Turn parsed JSON values into tensors of a given dtype, by TF Serving's rules."""
+"""Turn parsed JSON values into tensors of a given dtype, by TF Serving's rules or else `by_value`.
+
+By value, a number converts to any type that holds it, as in CSV and .npy, and to no other.
+"""
 
 import array
 import base64
+import contextlib
+import struct
 from itertools import chain
 from typing import Any
 
@@ -23,18 +28,27 @@ _INTEGER_RANGES = {
     "uint32": range(2**32),
     "uint64": range(2**64),
 }
+_FLOAT_TYPES = {"float16", "bfloat16", "float32", "float64", "complex64", "complex128"}
+_WHOLE_RANGES = {
+    "bool": range(2),
+    **{f"uint{bits}": range(2**bits) for bits in (8, 16, 32, 64)},
+    **{f"int{bits}": range(-(2 ** (bits - 1)), 2 ** (bits - 1)) for bits in (8, 16, 32, 64)},
+}
+_EXACT_BELOW = 2**53  # A larger number with a point or an exponent may have been rounded as it was read.
+_VALUES = {int, float, bool}
 _JSON_TYPES = {int: "Number", float: "Number", str: "String", bool: "Boolean", list: "Array", dict: "Object"}
 _NUMBERS = {int, float}
 _MAX_RANK = 32  # This is NumPy 1's limit.
 
 
-def to_tensor(value: Any, dtype: str) -> Tensor:
+def to_tensor(value: Any, dtype: str, by_value: bool = False) -> Tensor:
     """Convert a scalar, nested lists, or an array from `parse_packed`."""
     if type(value) is np.ndarray:
         _check_rank(value.ndim)
-        return _cast(value, dtype)
+        return _cast_by_value(value, dtype) if by_value else _cast(value, dtype)
+    convert = _convert_by_value if by_value else _convert
     if type(value) is not list:
-        return _convert([value], dtype).reshape(())
+        return convert([value], dtype).reshape(())
     shape, items = [len(value)], value
     while items and type(items[0]) is list:
         size = len(items[0])
@@ -47,26 +61,43 @@ def to_tensor(value: Any, dtype: str) -> Tensor:
         shape.append(size)
         items = list(chain.from_iterable(items))
     _check_rank(len(shape))
-    return _convert(items, dtype).reshape(shape)
+    return convert(items, dtype).reshape(shape)
 
 
-def stack_rows(rows: Any, name: str, dtype: str, first_row: int) -> Tensor:
+def stack_rows(rows: Any, key: str | None, dtype: str, first_row: int, by_value: bool) -> Tensor:
     """Convert one input's value from every instance. Any failure is a 400, an unsupported dtype included."""
     try:
-        return to_tensor(rows, dtype)
+        return to_tensor(rows, dtype, by_value)
     except StatusError:
         pass  # Going row by row is slower, but it finds the row at fault, and takes rows that are arrays.
     tensors: list[Tensor] = []
     for index, row in enumerate(rows, first_row):
         try:
-            tensors.append(to_tensor(row, dtype))
+            tensors.append(to_tensor(row, dtype, by_value))
             _check_rank(tensors[-1].ndim + 1)
             _check_alike(tensors[0], tensors[-1])
         except StatusError as error:
-            raise InvalidArgument(
-                f"Failed to process element: {index} key: {name} of 'instances' list. Error: {error.message}"
-            ) from None
+            raise element_error(index, key, error) from None
     return np.stack(tensors)
+
+
+def element_error(index: int, key: str | None, cause: StatusError) -> InvalidArgument:
+    """Only an instance that is an object has a `key`."""
+    place = f"{index}" if key is None else f"{index} key: {key}"
+    return InvalidArgument(
+        f"Failed to process element: {place} of 'instances' list. Error: {cause.code.name}: {cause.message}"
+    )
+
+
+def to_floats(numbers: Tensor, dtype: str) -> Tensor:
+    """Values may round, but one that the type has no room for is refused."""
+    if dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401  # It makes NumPy know the type.
+    with np.errstate(all="ignore"):
+        floats = numbers.astype(dtype)
+    if (lost := np.isinf(floats)).any() and (lost := lost & np.isfinite(numbers)).any():
+        raise _out_of_range(numbers[lost][0].item(), dtype)
+    return floats
 
 
 def is_base64(value: Any) -> bool:
@@ -111,6 +142,42 @@ def _convert(items: list[Any], dtype: str) -> Tensor:
         f"Conversion of JSON Value: {preview(items[0] if items else items)} "
         f"to type: {TENSORFLOW_DTYPES.get(dtype, dtype)} is not supported",
     )
+
+
+def _convert_by_value(items: list[Any], dtype: str) -> Tensor:
+    if dtype in _FLOAT_CODES:
+        with contextlib.suppress(struct.error, OverflowError):  # The general way then finds the fault.
+            return np.frombuffer(struct.pack(f"={len(items)}{_FLOAT_CODES[dtype]}", *items), dtype)
+    if dtype not in _WHOLE_RANGES and dtype not in _FLOAT_TYPES:
+        return _convert(items, dtype)
+    if not (types := set(map(type, items))) <= _VALUES:
+        odd = next(item for item in items if type(item) not in _VALUES)
+        hint = ". Write NaN for a missing number" if odd is None and dtype in _FLOAT_TYPES else ""
+        raise InvalidArgument(f"{_wrong_type(odd, dtype)}{hint}")
+    if dtype in _FLOAT_TYPES:
+        return to_floats(np.array(items, np.float64), dtype)
+    if float in types:
+        for item in items:
+            if type(item) is float and not (item.is_integer() and abs(item) < _EXACT_BELOW):
+                raise _wrong_type(item, dtype)
+        items = list(map(int, items))
+    for number in (min(items, default=0), max(items, default=0)):
+        if number not in _WHOLE_RANGES[dtype]:
+            raise _out_of_range(number, dtype)
+    return np.array(items, dtype)
+
+
+def _cast_by_value(numbers: Tensor, dtype: str) -> Tensor:
+    if dtype in _FLOAT_TYPES:
+        return to_floats(numbers.astype(np.float64, copy=False), dtype)
+    if dtype in _WHOLE_RANGES and numbers.dtype == np.int64:
+        _convert_by_value([int(numbers.min()), int(numbers.max())], dtype)
+        return numbers.astype(dtype)
+    return _convert_by_value(numbers.ravel().tolist(), dtype).reshape(numbers.shape)
+
+
+def _out_of_range(number: float, dtype: str) -> InvalidArgument:
+    return InvalidArgument(f"{_wrong_type(number, dtype)}. It is outside that type's range")
 
 
 def _cast(numbers: Tensor, dtype: str) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mms.core.errors import InvalidArgument, StatusError
 from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors
-from mms.tensors.json_decoding import is_base64, stack_rows, to_tensor
+from mms.tensors.json_decoding import element_error, is_base64, stack_rows, to_tensor
 from mms.tensors.json_parsing import parse, parse_packed, preview
 
 _PACKED_FROM_BYTES = 4096  # Below this, setting up simdjson costs more than it saves.
@@ -56,7 +56,7 @@ def decode_inputs(request: dict[str, Any], signature: Signature, first_row: int 
 
 
 def _decode_rows(instances: Any, signature: Signature, first_row: int) -> Tensors:
-    specs = signature.inputs
+    specs, by_value = signature.inputs, signature.is_for_invoke
     if type(instances) not in (list, np.ndarray):
         raise InvalidArgument("Expecting 'instances' to be an list/array")
     if not len(instances):
@@ -66,25 +66,37 @@ def _decode_rows(instances: Any, signature: Signature, first_row: int) -> Tensor
             raise InvalidArgument(
                 f"instances is a plain list, but expecting objects with the keys: {_names(specs)}"
             )
-        return {name: stack_rows(instances, name, spec.dtype, first_row) for name, spec in specs.items()}
+        return {
+            name: stack_rows(instances, None, spec.dtype, first_row, by_value) for name, spec in specs.items()
+        }
+    signature = signature.including(instances[0])
+    specs = signature.inputs
     for index, instance in enumerate(instances, first_row):
         if type(instance) is not dict:
             raise InvalidArgument(
                 f"Expecting object but got: {preview(instance)} at element: {index} of 'instances'"
             )
         if instance.keys() != specs.keys():
-            unknown = next((name for name in instance if name not in specs), None)
-            fault = (
-                "JSON object:" if unknown is None else f"JSON object: does not have named input: {unknown};"
-            )
-            raise InvalidArgument(
-                f"Failed to process element: {index} of 'instances' list. "
-                f"{fault} keys must be equal to: {_names(specs)}"
-            )
+            _check_keys(instance, index, signature)
     return {
-        name: stack_rows([row[name] for row in instances], name, spec.dtype, first_row)
+        name: stack_rows([row[name] for row in instances], name, spec.dtype, first_row, by_value)
         for name, spec in specs.items()
     }
+
+
+def _check_keys(instance: dict[str, Any], index: int, signature: Signature) -> None:
+    unknown = next((name for name in instance if name not in signature.inputs), None)
+    if signature.inputs.keys() <= instance.keys() and signature.ignores(
+        instance.keys() - signature.inputs.keys()
+    ):
+        return
+    if unknown is not None and unknown not in signature.optional:
+        cause = InvalidArgument(f"JSON object: does not have named input: {unknown}")
+        raise element_error(index, unknown, cause)
+    raise InvalidArgument(
+        f"Failed to process element: {index} of 'instances' list. "
+        f"JSON object: keys must be equal to: {_names(signature.inputs)}"
+    )
 
 
 def _decode_columns(inputs: Any, signature: Signature) -> Tensors:
@@ -95,10 +107,16 @@ def _decode_columns(inputs: Any, signature: Signature) -> Tensors:
                 f"inputs is a plain value/list, but expecting an object with: {_names(specs)}"
             )
         inputs = dict.fromkeys(specs, inputs)
+    elif signature.optional:
+        specs = (signature := signature.including(inputs)).inputs
+        if signature.is_for_invoke and not signature.ignores(others := inputs.keys() - specs.keys()):
+            raise InvalidArgument(f"JSON object: does not have named input: {min(others)}")
     for name in specs:
         if name not in inputs:
             raise InvalidArgument(f"Missing named input: {name} in 'inputs' object.")
-    return {name: to_tensor(inputs[name], spec.dtype) for name, spec in specs.items()}
+    return {
+        name: to_tensor(inputs[name], spec.dtype, signature.is_for_invoke) for name, spec in specs.items()
+    }
 
 
 def has_names(value: Any) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from mms.core.errors import Code, InvalidArgument
-from mms.core.signature import Signature, Tensors, find_signature
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors, callable_names, find_signature
 from mms.core.tfs_routes import Route, not_found
 from mms.tensors.runtime import Runtime
 
@@ -22,8 +22,20 @@ class Servable:
     def __init__(self, name: str, version: int, runtime: Runtime, batching: "BatchPolicy | None") -> None:
         self.name, self.version, self.runtime = name, version, runtime
         self.signatures = runtime.signatures
-        self._batching = batching if runtime.can_batch else None
+        self._batching = batching
         self._runners: dict[tuple[str, frozenset[str] | None], _Runner] = {}
+        self._for_invoke = {name: each.for_invoke() for name, each in self.signatures.items()}
+        if len(names := callable_names(self.signatures)) == 1:
+            self._for_invoke.setdefault(DEFAULT_SIGNATURE, self._for_invoke[names[0]])
+
+    def invoke_signature(self, name: str = DEFAULT_SIGNATURE) -> Signature:
+        """A model's only signature is also its default. Raises Error."""
+        if name == DEFAULT_SIGNATURE and name not in self._for_invoke:
+            raise InvalidArgument(
+                f'Serving signature name: "{name}" not found in signature def.'
+                f" Send JSON with a signature_name, one of {', '.join(callable_names(self.signatures))}"
+            )
+        return find_signature(self._for_invoke, name)
 
     def run(
         self, name: str, inputs: Tensors, deadline: float | None = None, outputs: Sequence[str] = ()
@@ -31,28 +43,43 @@ class Servable:
         """Compute some outputs of the signature `name`, or by default all of them. Raises Error."""
         signature = find_signature(self.signatures, name)
         if inputs.keys() != signature.inputs.keys():
-            inputs = _with_defaults(signature, inputs)
-        key = (name, frozenset(outputs) if outputs else None)
-        runner = self._runners.get(key) or self._runners.setdefault(key, self._runner(signature, outputs))
-        return runner(inputs, deadline)
+            _check_names(signature, inputs)
+        return self.runner(name, outputs)(inputs, deadline)
 
-    def _runner(self, signature: Signature, outputs: Sequence[str]) -> _Runner:
+    def runner(self, name: str, outputs: Sequence[str] = ()) -> _Runner:
+        """As `run`, for inputs whose names are known to fit."""
+        key = (name, frozenset(outputs) if outputs else None)
+        return self._runners.get(key) or self._runners.setdefault(key, self._new_runner(name, outputs))
+
+    def try_batching(self) -> None:
+        """Find out before the first request whether calls may be merged, as far as made-up rows can tell."""
+        if self._batching:
+            for name in callable_names(self.signatures):
+                if try_made_up := getattr(self.runner(name), "try_made_up", None):
+                    try_made_up(self._for_invoke[name].inputs)
+
+    def _new_runner(self, name: str, outputs: Sequence[str]) -> _Runner:
+        signature = self.signatures[name]
         if unknown := set(outputs) - signature.outputs.keys():
             raise InvalidArgument(
                 f"output tensor alias not found in signature: {min(unknown)}. "
                 f"Outputs expected to be in the set {_braced(signature.outputs)}."
             )
         # The runner must not refer to `self`, or a cycle would keep an unloaded model in memory.
-        run_all, name, wanted = self.runtime.run, signature.name, tuple(outputs or signature.outputs)
+        run_all, wanted = self.runtime.run, tuple(outputs or signature.outputs)
 
         def run(inputs: Tensors, deadline: float | None) -> Tensors:
             return run_all(name, inputs, deadline, wanted)
 
         if self._batching is None or not signature.inputs:
             return run
+        subject = f"{name} of {self.name} version {self.version}"
+        if obstacle := self.runtime.batching_obstacle(name):
+            self._batching.report(subject, obstacle)
+            return run
         from mms.tensors.batching import Batcher  # It needs NumPy, which a child server can do without.
 
-        return Batcher(self._batching, run).submit
+        return Batcher(self._batching, run, subject)
 
 
 class State(enum.Enum):
@@ -101,6 +128,9 @@ class ModelSet:
         self.noun, self.default, self.single_model = noun, default, single_model
         self.child: ChildServer | None = None
         self.versions: dict[str, Versions] = {}
+        self.fault: str | None = (
+            None  # This says why none can ever answer. A handler that may do so clears it.
+        )
 
     def add(self, servable: Servable) -> None:
         versions = self.versions.setdefault(servable.name, Versions())
@@ -125,9 +155,9 @@ class ModelSet:
         return {number: history[number] for number in numbers}
 
 
-def _with_defaults(signature: Signature, inputs: Tensors) -> Tensors:
+def _check_names(signature: Signature, inputs: Tensors) -> None:
     expected = _braced(signature.inputs)
-    if extra := inputs.keys() - signature.inputs.keys():
+    if extra := inputs.keys() - signature.inputs.keys() - signature.optional.keys():
         raise InvalidArgument(
             f"input tensor alias not found in signature: {min(extra)}. "
             f"Inputs expected to be in the set {expected}."
@@ -137,7 +167,6 @@ def _with_defaults(signature: Signature, inputs: Tensors) -> Tensors:
             f"input size does not match signature: expected {expected}, "
             f"missing but required: {_braced(missing)}."
         )
-    return signature.defaults | inputs
 
 
 def _braced(names: Iterable[str]) -> str:

@@ -12,14 +12,20 @@ class Runtime(Protocol):
     @property
     def signatures(self) -> Mapping[str, Signature]: ...
 
-    @property
-    def can_batch(self) -> bool:
-        """False if the rows of several calls must not be run as one."""
+    def fault(self) -> str | None:
+        """Why it can answer no request at all, if that is so."""
+
+    def batching_obstacle(self, signature: str) -> str | None:
+        """Why calls must not be merged, if the model's structure shows it. Otherwise trials decide.
+
+        Trials run the model on rows that no caller sent, so a signature that keeps state must say so here.
+        """
 
     def run(self, signature: str, inputs: Tensors, deadline: float | None, outputs: Sequence[str]) -> Tensors:
         """Compute the named outputs, which may be read-only, or raise Error.
 
-        `inputs` has exactly the signature's names. `deadline` is a `time.monotonic()` value.
+        `inputs` has the signature's names, less any omissible ones and with any optional ones.
+        `deadline` is a `time.monotonic()` value.
         """
 
 

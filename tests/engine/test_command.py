@@ -252,8 +252,8 @@ def test_the_config_is_reread_and_a_bad_one_is_only_logged(start_engine, models,
     engine.stop()
 
 
-def test_flags_reach_the_batcher_and_the_rest_server(start_engine, models, tmp_path):
-    listed = model_list(batch_size=models / "batch_size", spin=models / "spin")
+def test_flags_reach_the_batcher_and_the_rest_server(start_engine, models, oddities, tmp_path):
+    listed = model_list(centred=oddities / "centred", spin=models / "spin")
     batching = "max_batch_size { value: 4 } allowed_batch_sizes: 4"
     engine = start_engine(
         f"--model_config_file={write(tmp_path / 'models', listed)}",
@@ -263,10 +263,10 @@ def test_flags_reach_the_batcher_and_the_rest_server(start_engine, models, tmp_p
         "--rest_api_enable_cors_support",
         "--rest_api_timeout_in_ms=1500",
     )
-    reply = predict(engine, "batch_size", [1.0])
-    assert reply.json() == {"predictions": [4]}
+    reply = predict(engine, "centred", [[1, 2], [3, 2]])
+    assert reply.json() == {"predictions": [[-1, 0], [1, 0]]}
     assert reply.headers["Access-Control-Allow-Origin"] == "*"
     assert predict(engine, "spin", [10**8]).status_code == 504
     metrics = requests.get(f"http://127.0.0.1:{engine.rest_port}/monitoring/prometheus/metrics", timeout=30)
-    assert 'request_count{model_name="batch_size",status="OK"} 1' in metrics.text
+    assert 'request_count{model_name="centred",status="OK"} 1' in metrics.text
     engine.stop()

@@ -31,7 +31,7 @@ quick = settings(max_examples=50, derandomize=True, deadline=None)
 
 def decode(body, content_type, inputs, verb="predict"):
     body = body.encode() if isinstance(body, str) else body
-    return table.decode(body, content_type, Target(verb, lambda: Signature("", inputs, {})))
+    return table.decode(body, content_type, Target(verb, lambda: Signature("", inputs, {}).for_invoke()))
 
 
 def instances(*arguments):
@@ -113,7 +113,7 @@ def test_csv_forms(body, inputs, expected):
         ("x\nhello", CSV, TEXT, "header=present"),
         ("1,a", CSV, TWO, "header row"),
         (b"a\ncaf\xe9", CSV, TEXT, "line 2.*charset"),
-        ("", JSON, ANY, "No values in 'instances'"),
+        ("", JSON, ANY, "The document is empty"),
         ('{"a":{"inputs":1}}', JSON, ANY, "does not have named input: a"),
         ("[1]\n[2,]", JSON, ANY, "line 2"),
         ("1,2\n3,4", JSON, ANY, "CSV"),

@@ -18,6 +18,7 @@ _VARYING = {
 }
 _MASKS = (
     (r"/[^\s\"']*/released\d+\b", "<folder>"),
+    (r" Loaded models with a similar name: .*", ""),  # The release's text comes before this.
     (r"(loaded from \()[^)]*", r"\1<roots>"),
     (r"(port |127\.0\.0\.1:|localhost:)\d+", r"\1<port>"),
     (r"(?<!\.)\b[0-9a-f]{16}\b", "<job>"),

@@ -79,3 +79,13 @@ def test_a_binary_that_never_listens_is_given_up_on(start_server, models, tmp_pa
     assert "Timed out after 1 seconds" in message
     assert "no versions" in message
     wait_for(lambda: not server.descendants("sleep"))
+
+
+def test_a_binary_that_runs_out_of_memory_gives_507(start_server, models, tmp_path):
+    line = (
+        "Failed to start server. Error: UNKNOWN: 1 servable(s) did not become available: OOM when allocating"
+    )
+    server = start_server(
+        "--multi-model", "--http-workers", 1, env=install(tmp_path, f"echo '{line}'; exit 255")
+    )
+    assert "OOM when allocating" in error_of(server.try_load("m", models / "half"), 507)

@@ -209,12 +209,12 @@ def test_one_project_answers_on_predict_and_batches_in_the_engine(start_server, 
         def predict(self, payload): return self.client.predict(payload)["y"]
     """
     batching = {"max_batch_size": 4, "batch_interval": "50ms"}
-    fields = {"models": {"path": str(models / "batch_size")}, "server_side_batching": batching}
+    fields = {"models": {"path": str(models / "slow")}, "server_side_batching": batching}
     server = start_server(project(tmp_path, source, type="tensorflow", threads_per_process=4, **fields))
     with ThreadPoolExecutor(4) as pool:
 
         def burst():
             return list(pool.map(lambda path: server.post(path, json=[1]).json()[0], ["/predict", "/"] * 4))
 
-        wait_for(lambda: max(burst()) > 1, "requests to share a batch")
+        wait_for(lambda: burst() == [1] * 8 and server.has_merged(), "requests to share a batch")
     assert server.get("/predict").json()["model_metadata"] == {"api": {"versions": ["1"]}}

@@ -38,7 +38,7 @@ def test_a_running_request_is_repeated_once_if_the_model_allows(server, evaluati
 
 
 def break_for_good(server, folder):
-    (folder / "handler.py").write_text("import os; print('no licence'); os._exit(4)")
+    (folder / "expired").touch()
     os.kill(server.workers("m")[0]["pid"], signal.SIGKILL)
 
 

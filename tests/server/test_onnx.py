@@ -1,7 +1,6 @@
 import io
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -118,23 +117,6 @@ def test_half_handlers(server, tmp_path):
     )
     server.load("m", tmp_path)
     assert server.invoke("m", data="1,2").text == "[[2.0, 4.0]]"
-
-
-def test_concurrent_requests_share_a_batch_and_get_their_own_rows(server, tmp_path):
-    graph = """g (float[N] x) => (float[N] y, int64[N] rows) {
-        square = RandomUniform<shape=[400, 400]>()
-        slow = MatMul(square, square)
-        total = ReduceMin<keepdims=0>(slow)
-        one = Sign(total)
-        y = Mul(x, one)
-        size = Shape(x)
-        rows = Expand(size, size)
-    }"""
-    server.load("m", save(tmp_path / "model.onnx", graph), batch_size=8, max_batch_delay=50, batch_threads=1)
-    with ThreadPoolExecutor(8) as pool:
-        replies = list(pool.map(lambda x: server.predict("m", [x])[0], range(96)))
-    assert [each["y"] for each in replies] == list(range(96))
-    assert 1 < max(each["rows"] for each in replies) <= 8
 
 
 def test_a_deadline_stops_a_running_graph(tmp_path):

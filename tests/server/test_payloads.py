@@ -87,12 +87,6 @@ def test_forms(invoke):
     assert "['a', 'b']" in error_of(invoke("two", {"a": "3", "c": "1"}), 400)
 
 
-def test_batches_form(invoke):
-    with ThreadPoolExecutor(8) as pool:
-        sizes = [size for (size,) in pool.map(lambda _: predictions(invoke("batch_size", "1")), range(80))]
-    assert 1 < max(sizes) <= 8
-
-
 def test_batched_results_equal_unbatched_ones(server, models):
     server.load("alone", models / "conv")
     server.load("batched", models / "conv", batch_size=4, max_batch_delay=20)

@@ -31,7 +31,7 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
 
 
 def test_a_file_in_another_encoding_is_refused(tmp_path):
-    (config := tmp_path / "mms.toml").write_bytes("port = 4\r\n# café".encode("cp1252"))
+    (config := tmp_path / "mms.toml").write_bytes("port = 4\r\nhost = 'café'".encode("cp1252"))
     with pytest.raises(BadRequest, match=r"mms\.toml is not valid UTF-8, in line 2"):
         resolve({}, {}, config, "m")
 

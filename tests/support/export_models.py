@@ -62,13 +62,11 @@ def save_lookup(folder):
         save(folder, table.lookup, tf.string, [None], table=table)
 
 
-def batch_size(x):
-    """For each row, the number of rows that it ran with."""
+def slow(x):
+    """Its input, after enough work that requests queue."""
     # The work depends on the input and feeds the output, so that no optimiser can remove it.
-    matrix = tf.fill([512, 512], tf.tanh(tf.reduce_sum(x)))
-    zero = tf.cast(tf.reduce_min(tf.matmul(matrix, matrix)) < 0, tf.int32)
-    rows = tf.shape(x)[0]
-    return tf.fill([rows], rows + zero)
+    matrix = tf.fill([512, 512], tf.cast(tf.size(x), tf.float32))
+    return x + tf.cast(tf.reduce_min(tf.matmul(matrix, matrix)) < 0, tf.float32)
 
 
 def spin(x):
@@ -142,7 +140,62 @@ def save_warm_up_file(path):
             writer.write(log.SerializeToString())
 
 
+def save_with_default(folder):
+    """x * scale, where scale is 2 unless it is given."""
+    two = tf.constant(2.0)  # TensorFlow exports a default only if it is a tensor.
+
+    @tf.function(
+        input_signature=[tf.TensorSpec([None], tf.float32, "x"), tf.TensorSpec(None, tf.float32, "scale")]
+    )
+    def scaled(x, scale=two):
+        return {"y": x * scale}
+
+    module = tf.Module()
+    module.scaled = scaled
+    tf.saved_model.save(module, str(folder), scaled)
+
+
+def save_graph(folder, build, key="serving_default"):
+    """`build(x)` gives the further inputs and the output of a TensorFlow 1 graph."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        others, y = build(x := v1.placeholder(tf.float32, [None], "x"))
+        builder = v1.saved_model.Builder(str(folder))
+        signature = v1.saved_model.predict_signature_def({"x": x, **others}, {"y": y})
+        builder.add_meta_graph_and_variables(session, ["serve"], {key: signature})
+        builder.save()
+
+
+def scaled_by_default(x):
+    scale = tf.compat.v1.placeholder_with_default(2.0, None)
+    return {"scale": scale}, x * scale
+
+
+def unset_table(x):
+    table = tf.compat.v1.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1], [2]), 0)
+    return {}, table.lookup(tf.cast(x, tf.int32))
+
+
+def callback(x):
+    return tf.py_function(lambda x: x, [x], tf.float32)
+
+
 def export_oddities(root):
+    save(root / "positives/1", lambda x: tf.boolean_mask(x, x > 0), shape=[None, 2])
+    save(root / "centred/1", lambda x: x - tf.reduce_mean(x, axis=0), shape=[None, 2])
+    count = tf.Variable(0.0)
+    save(root / "counter/1", lambda x: x + count.assign_add(1), shape=[None], count=count)
+    save(root / "callback/1", callback, shape=[None])
+    save(root / "rare_callback/1", lambda x: tf.cond(x[0] < 0, lambda: callback(x), lambda: x), shape=[None])
+    save(root / "first_byte/1", lambda x: tf.strings.substr(x, 0, 1), tf.string, [None])
+    save(root / "total/1", lambda x: tf.reduce_sum(x, axis=1), shape=[None, 1])
+    save_with_default(root / "default/1")
+    save_graph(root / "tf1_default/1", scaled_by_default)
+    save_graph(root / "only_predict/1", lambda x: ({}, x + 1), "predict")
+    save_graph(root / "unset_table/1", unset_table)
+    tf.saved_model.save(tf.Module(), str(root / "no_signature/1"))
+    for name in ("uint8", "uint16", "int64", "float16", "bfloat16", "float32", "bool"):
+        save(root / f"same_{name}/1", tf.identity, tf.as_dtype(name), [None, 2])
     save_untracked(root / "untracked/1")
     save_memory(root / "memory/1")
     save_warm_up_file(root / "warm_up_requests")
@@ -161,7 +214,7 @@ def export_small(top):
     save_two(root / "two/1")
     save_lookup(root / "lookup/1")
     save_conv(root / "conv/1")
-    save(root / "batch_size/1", batch_size)
+    save(root / "slow/1", slow)
     save(root / "spin/1", spin, tf.int64)
     export_oddities(top / "oddities")
     save_tf1(root / "tf1/1")

@@ -16,6 +16,9 @@ PRELUDE = """
 EVALUATING = (
     PRELUDE
     + """
+    if os.path.exists("expired"):
+        print("no licence")
+        os._exit(4)
     def handle(data, context):
         return data and [str(eval(bytes(each["body"]).rstrip(b" "))) for each in data]
 """

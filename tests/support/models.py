@@ -39,7 +39,7 @@ def models():
 
 @pytest.fixture(scope="session")
 def oddities():
-    """The folder of the models `untracked` and `memory`, and of a warm-up file for `memory`."""
+    """The folder of the models that are broken or unusual, and of a warm-up file for `memory`."""
     return exported("small") / "oddities"
 
 

@@ -87,6 +87,15 @@ class Server:
             if each.startswith(series)
         )
 
+    def has_merged(self):
+        """Whether any run so far has had more than one row."""
+        lines = self.get("/metrics").text.splitlines()
+        rows, runs = (
+            sum(float(each.split()[-1]) for each in lines if each.startswith(f"mms_batch_size_{part}"))
+            for part in ("sum", "count")
+        )
+        return rows > runs
+
     def descendants(self, name=""):
         """Processes under the supervisor whose name starts with `name`."""
         found = []

@@ -21,6 +21,38 @@ def double(x):
     return x * 2
 
 
+class TrustingCheck:
+    """It clears every layout, so that these tests see the queue alone. test_row_check.py has the trials."""
+
+    is_off = False
+
+    def __init__(self, pads):
+        self._pads = pads
+
+    def cleared_layout(self, inputs):
+        return tuple(
+            (name, each.dtype, each.ndim if self._pads else each.shape[1:]) for name, each in inputs.items()
+        )
+
+    def admits(self, layout, merged):
+        return True
+
+    def offer(self, inputs):
+        pass
+
+    def learn(self, layout, merged, was_admitted):
+        pass
+
+    def can_split(self, layout, outputs, rows):
+        return all(each.shape[:1] == (rows,) for each in outputs.values())
+
+
+def trusting(policy, run):
+    batcher = Batcher(policy, run)
+    batcher.check = TrustingCheck(policy.pad_variable_length)
+    return batcher
+
+
 class Held:
     """A batcher whose only thread is kept busy until `release`, so that requests pile up in order."""
 
@@ -29,7 +61,7 @@ class Held:
         self._function = function
         self._gate = threading.Event()
         self._pool = ThreadPoolExecutor(16)
-        self._batcher = Batcher(BatchPolicy(max_size, delay_s, **policy), self._run)
+        self._batcher = trusting(BatchPolicy(max_size, delay_s, **policy), self._run)
         self._enqueue({"hold": np.array(0)}, None)
 
     def _run(self, inputs, deadline):
@@ -40,7 +72,7 @@ class Held:
         return {"y": np.asarray(self._function(inputs["x"]))}
 
     def _enqueue(self, inputs, deadline):
-        future = self._pool.submit(self._batcher.submit, inputs, deadline)
+        future = self._pool.submit(self._batcher, inputs, deadline)
         wait_for(
             lambda: future.done() or self._is_queued(inputs) or ("hold" in inputs and self._batcher._running)
         )
@@ -66,7 +98,7 @@ def run_together(held, *requests):
 
 def test_a_lone_caller_never_waits():
     batcher = Batcher(BatchPolicy(8, FOREVER_S), lambda inputs, _: inputs)
-    assert [batcher.submit({"x": np.array([n])}, None)["x"][0] for n in range(3)] == [0, 1, 2]
+    assert [batcher({"x": np.array([n])}, None)["x"][0] for n in range(3)] == [0, 1, 2]
 
 
 def test_requests_merge_up_to_the_size_limit():
@@ -139,9 +171,9 @@ def test_closed_loop_clients_each_get_their_own_rows(threads):
         time.sleep(0.001)  # This releases the GIL, as a model does.
         return inputs
 
-    batcher = Batcher(BatchPolicy(8, 0.005, threads), run)
+    batcher = trusting(BatchPolicy(8, 0.005, threads), run)
     with ThreadPoolExecutor(32) as pool:
-        results = pool.map(lambda n: batcher.submit({"x": np.array([n])}, None)["x"].item(), range(1000))
+        results = pool.map(lambda n: batcher({"x": np.array([n])}, None)["x"].item(), range(1000))
     assert list(results) == list(range(1000))
     assert sum(sizes) == 1000
     assert max(sizes) == 8

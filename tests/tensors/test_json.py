@@ -135,7 +135,7 @@ def test_columns_may_differ_in_length_and_rank():
 )
 def test_outputs_that_cannot_be_written(outputs, message):
     with pytest.raises(Error, match=message):
-        encode_predictions(outputs, True, False)
+        encode_predictions(outputs, True, True)
 
 
 @given(hnp.arrays(st.sampled_from(DTYPES[:-1]), hnp.array_shapes(min_dims=0, min_side=0, max_side=3)))

@@ -35,7 +35,7 @@ def run(steps, call, timeout=30):
         ("workflow: {out: [id, nope]}", "'nope', which is neither a step"),
         ("workflow: {out: [m, in, in]}", "takes one argument"),
         ("workflow: {out: [functionsApply, in]}", "a list of callees"),
-        ("workflow: {out: 3}", "must be a list"),
+        ("workflow: {out: {}}", "must be a list"),
         ("workflow: {out: in, in: out}", "cannot name a step"),
         ("workflow: {out: &a [id, *a]}", "nested too deeply"),
         ("{functions: {f: a.b.C}, workflow: {out: in}}", "MODULE:FUNCTION"),

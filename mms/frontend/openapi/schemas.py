@@ -138,6 +138,7 @@ SCHEMAS = {
             "maxBatchDelay": noted(NUMBER, "In milliseconds."),
             "workers": array(ref("Instance")),
         },
+        batchingOff=noted(array(TEXT), "Why requests are not merged, despite `batch_size`."),
         modelVersion=TEXT,
         error=TEXT,
         versions=array(ref("Summary")),

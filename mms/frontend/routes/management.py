@@ -9,7 +9,9 @@ from mms.core.names import check_name
 from mms.frontend import descriptions
 from mms.frontend.fields import read_fields, take
 from mms.frontend.route_context import RouteContext, json_response
+from mms.ipc import batching_notes
 from mms.ipc.messages import JSON, Response
+from mms.ipc.state import ModelRecord
 from mms.settings import parsers
 
 # These are other servers' names for our settings. None marks one that has no meaning here.
@@ -64,9 +66,14 @@ def load(context: RouteContext, req: falcon.Request) -> object:
 def describe(context: RouteContext, req: falcon.Request, name: str, version: str | None = None) -> object:
     models = context.client.loads(check_name(name))
     if version == "all":
-        return [descriptions.describe(each, name, [each]) for each in models]
+        return [_describe(context, each, name, [each]) for each in models]
     model = context.client.resolve(name, version)
-    return descriptions.describe(model, name, [model] if version else models)
+    return _describe(context, model, name, [model] if version else models)
+
+
+def _describe(context: RouteContext, model: ModelRecord, name: str, versions: list[ModelRecord]) -> object:
+    notes = batching_notes.of(context.client.paths, (each.id for each in model.instances))
+    return descriptions.describe(model, name, versions) | {"batchingOff": notes}
 
 
 def update(context: RouteContext, req: falcon.Request, name: str, version: str | None = None) -> Response:

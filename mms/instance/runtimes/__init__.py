@@ -18,13 +18,17 @@ def load_versions(spec: InstanceSpec, models: ModelSet) -> None:
     if Trait.CHILD_SERVER in plan.traits:
         module.start(spec, models)
         return
-    policy = batch_policy(plan.settings)
+    policy, faults = batch_policy(spec), []
     for name, paths in plan.servables.items():
         for version, path in sorted(paths.items(), reverse=True):
             try:
                 runtime = module.load(path, spec)
             except StatusError as error:
                 raise error.reworded(f"Cannot load version {version} of {name}: {error}") from None
-            if policy and not runtime.can_batch:
-                print("batch_size has no effect, because an input's first dimension is fixed")
-            models.add(Servable(name, version, runtime, policy))
+            if fault := runtime.fault():
+                print(fault := f"Version {version} of {name} can never answer: {fault}")
+                faults += [fault] if version == max(paths) else []
+            models.add(servable := Servable(name, version, runtime, policy))
+            servable.try_batching()
+    if len(faults) == len(plan.servables):
+        models.fault = next(iter(faults), None)

@@ -1,8 +1,12 @@
 """The batching limits that a model's settings leave open, the same for every runtime."""
 
+import functools
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mms.instance import metrics
+from mms.ipc.batching_notes import BatchingNotes
+from mms.ipc.plan import InstanceSpec
 from mms.settings.model import ModelSettings
 
 if TYPE_CHECKING:
@@ -20,10 +24,15 @@ def queued_batches(settings: ModelSettings) -> int:
     return settings.max_enqueued_batches or _UNLIMITED_BATCHES
 
 
-def batch_policy(settings: ModelSettings) -> "BatchPolicy | None":
+@functools.cache
+def notes_in(path: Path) -> BatchingNotes:
+    return BatchingNotes(path)
+
+
+def batch_policy(spec: InstanceSpec) -> "BatchPolicy | None":
     from mms.tensors.batching import BatchPolicy  # It imports NumPy, which a child server can do without.
 
-    if settings.batch_size == 1:
+    if (settings := spec.plan.settings).batch_size == 1:
         return None
     delay_s = settings.max_batch_delay / 1000
     return BatchPolicy(
@@ -32,4 +41,5 @@ def batch_policy(settings: ModelSettings) -> "BatchPolicy | None":
         batch_threads(settings),
         queued_batches(settings),
         on_run=metrics.note_batch,
+        report=notes_in(spec.paths.batching_notes(spec.id)).report,
     )

@@ -18,6 +18,7 @@ from mms.instance.runtimes.watchdog import Watchdog
 from mms.ipc.plan import InstanceSpec
 from mms.loading import external_data
 from mms.system import processes
+from mms.tensors.json_decoding import to_floats
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _NO_MEMORY = ("Failed to allocate memory", "bad_alloc", "out of memory")
@@ -54,10 +55,22 @@ class Graph:
             )
         if unfit_outputs:
             print(f"Replies leave out what is not a tensor: {unfit_outputs}")
-        self.signatures = {DEFAULT_SIGNATURE: Signature(DEFAULT_SIGNATURE, inputs, outputs)}
-        self._halves = {each.name for each in session.get_inputs() if each.type == "tensor(float16)"}
-        # A graph with a fixed first dimension would refuse every merged batch.
-        self.can_batch = all(spec.shape is None or spec.shape[0] == -1 for spec in inputs.values())
+        ports = session.get_overridable_initializers()
+        optional, _ = _specs(ports, zip_maps=False)
+        self.signatures = {
+            DEFAULT_SIGNATURE: Signature(DEFAULT_SIGNATURE, inputs, outputs, optional=optional)
+        }
+        self._halves = {
+            each.name for each in (*session.get_inputs(), *ports) if each.type == "tensor(float16)"
+        }
+
+    def fault(self) -> str | None:
+        return None  # ONNX Runtime finds every kernel as it opens a session.
+
+    def batching_obstacle(self, signature: str) -> str | None:
+        inputs = self.signatures[signature].inputs
+        fixed = next((name for name, spec in inputs.items() if spec.shape and spec.shape[0] != -1), None)
+        return fixed and f"the first dimension of input {fixed} is fixed"
 
     def run(self, signature: str, inputs: Tensors, deadline: float | None, outputs: Sequence[str]) -> Tensors:
         if deadline is not None and deadline <= time.monotonic():
@@ -75,7 +88,7 @@ class Graph:
 
     def _feed(self, name: str, tensor: Tensor) -> Tensor:
         if name in self._halves:
-            return tensor.astype(np.float16)
+            return to_floats(tensor, "float16")
         if not tensor.dtype.hasobject:
             return tensor
         try:  # Given bytes, ONNX Runtime would take their repr.

@@ -39,7 +39,12 @@ def describe(servable: Servable) -> dict[str, Any]:
 
 def read_signatures(definitions: dict[str, Any]) -> dict[str, Signature]:
     return {
-        name: Signature(name, _specs(each.get("inputs", {})), _specs(each.get("outputs", {})))
+        name: Signature(
+            name,
+            _specs(each.get("inputs", {})),
+            _specs(each.get("outputs", {})),
+            omissible=frozenset(each.get("defaults", ())),
+        )
         for name, each in definitions.items()
     }
 

@@ -51,12 +51,12 @@ def predict(models: ModelSet, route: Route, body: bytes, deadline: float | None)
         found.append(models.get(route.name, route.version, route.label))
         return find_signature(found[0].signatures, name)
 
-    request, signature, inputs = _decoder()(body, find)
+    request, signature, inputs = decoder()(body, find)
     return Batch(found[0].run(signature.name, inputs, deadline), "instances" in request)
 
 
 @functools.cache
-def _decoder() -> Callable[[bytes, Callable[[str], Signature]], tuple[dict[str, Any], Signature, Tensors]]:
+def decoder() -> Callable[[bytes, Callable[[str], Signature]], tuple[dict[str, Any], Signature, Tensors]]:
     """It needs NumPy, and an import statement in every request would slow a small model."""
     from mms.tensors.json_predict import decode_body
 

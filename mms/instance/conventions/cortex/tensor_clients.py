@@ -37,7 +37,9 @@ class TensorFlowClient(ModelClient):
         self, model_input: object, model_name: str | None = None, model_version: str | int = "latest"
     ) -> dict[str, list[Any]]:
         signature, servable = self.get_model(model_name, model_version)
-        outputs = servable.run(signature.name, _fit(model_input, signature.inputs))
+        given = model_input if isinstance(model_input, Mapping) else ()
+        inputs = _fit(model_input, servable.invoke_signature(signature.name).including(given).inputs)
+        outputs = servable.runner(signature.name)(inputs, None)
         return {name: _flat_list(tensor) for name, tensor in outputs.items()}
 
     def _load(self, name: str, folder: Path) -> tuple[Signature, Servable]:
@@ -51,11 +53,12 @@ class TensorFlowClient(ModelClient):
 
         try:
             runtime = tensorflow.load(path, self._spec)
-        except (
-            StatusError
-        ) as error:  # The request was fine, whatever code TensorFlow gives to a broken model.
+        except StatusError as error:
+            # The request was fine, whatever code TensorFlow gives to a broken model.
             raise Error(f"model {name} failed to load: {error}") from None
-        return Servable(name, number, runtime, batch_policy(self._spec.plan.settings))
+        if fault := runtime.fault():
+            raise Error(f"model {name} can never answer: {fault}")
+        return Servable(name, number, runtime, batch_policy(self._spec))
 
     def _choose(self, name: str, signatures: Collection[str]) -> str:
         models = self._spec.plan.options.models

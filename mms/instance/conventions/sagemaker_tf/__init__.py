@@ -79,6 +79,8 @@ class Script:
             raise Error(
                 f"{plan.entry} defines none of the functions handler, input_handler and output_handler"
             )
+        if self._whole:
+            models.fault = None  # The script need not call the model.
         if self._after:
             from mms.instance.conventions.sagemaker_tf.model_reply import ModelReply
 

@@ -1,6 +1,7 @@
 """The command line and configuration files of a TF Serving child."""
 
 import os
+import shutil
 from pathlib import Path
 
 from mms.instance.runtimes.batch_limits import batch_threads, queued_batches
@@ -9,9 +10,10 @@ from mms.settings.model import ModelSettings
 from mms.system import processes
 
 _MAX_REQUEST_ROWS = 2**24
+_SPARE_THREADS = 16  # They poll, and serve callers of the instance's own ports.
 
 
-def command_line(spec: InstanceSpec) -> list[str]:
+def command_line(spec: InstanceSpec, batches: bool) -> list[str]:
     """Writes the files that it names into the instance's folder."""
     plan, settings = spec.plan, spec.plan.settings
     folder = spec.paths.instance(spec.id)
@@ -24,13 +26,19 @@ def command_line(spec: InstanceSpec) -> list[str]:
         "max_num_load_retries": 0,  # The default delays a failure by five minutes.
         "file_system_poll_wait_seconds": 0,
         "grpc_channel_arguments": "grpc.so_reuseport=0",  # Two servers must not share a port in silence.
+        # Past these, the binary refuses gRPC calls, and keeps REST calls from joining a batch.
+        "grpc_max_threads": plan.threads + _SPARE_THREADS,
+        "rest_api_num_threads": plan.threads + _SPARE_THREADS,
+        "xla_cpu_compilation_enabled": "true",
         "rest_api_timeout_in_ms": max(1, round(settings.timeout * 1000)),
         "tensorflow_intra_op_parallelism": settings.intra_op_threads or processes.threads_under_quota(),
         "tensorflow_inter_op_parallelism": settings.inter_op_threads or processes.threads_under_quota(),
     }
     if settings.gpu_memory_fraction:
         flags["per_process_gpu_memory_fraction"] = settings.gpu_memory_fraction
-    if settings.batch_size > 1:
+    if spec.device.is_gpu:
+        flags["xla_gpu_compilation_enabled"] = "true"
+    if batches and settings.batch_size > 1:
         parameters = folder / "batching.config"
         parameters.write_text(_batching_parameters(settings))
         flags |= {"enable_batching": "true", "batching_parameters_file": parameters}
@@ -55,6 +63,7 @@ def _model_config(servables: dict[str, dict[int, str]], folder: Path) -> str:
     entries = []
     for index, (name, versions) in enumerate(servables.items()):
         base = folder / f"model-{index}"
+        shutil.rmtree(base, ignore_errors=True)
         base.mkdir()
         for version, path in versions.items():
             (base / str(version)).symlink_to(path)

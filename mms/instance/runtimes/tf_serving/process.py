@@ -26,17 +26,18 @@ if TYPE_CHECKING:
     from mms.instance.runtimes.tf_serving.grpc_client import GrpcClient
 
 _POLL_S = 0.02
+_NO_MEMORY = ("bad_alloc", "Out of memory", "Insufficient resources to load")
 
 
 class Child:
-    def __init__(self, spec: InstanceSpec) -> None:
+    def __init__(self, spec: InstanceSpec, batches: bool) -> None:
         self._spec = spec
         self._ports = {port for port in (spec.rest_port, spec.grpc_port) if port}
         self._idle: list[http.client.HTTPConnection] = []
         self._closing = False
-        # The death signal follows the spawning thread, so this is the main one, and the only one yet.
+        # The death signal follows the spawning thread, so this must be the main one.
         self._process = subprocess.Popen(
-            command_line(spec),
+            command_line(spec, batches),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             preexec_fn=functools.partial(processes.die_with_parent, os.getpid()),
@@ -143,14 +144,14 @@ class Child:
         for each in statuses:
             if each["state"] == "END":
                 cause = each["status"]["error_message"]
-                raise Error(f"version {each['version']} of model {name} failed to load: {cause}")
+                raise _load_error(f"version {each['version']} of model {name} failed to load: {cause}")
         return versions <= {int(each["version"]) for each in statuses if each["state"] == "AVAILABLE"}
 
     def _exit_error(self) -> Error:
         self._relay.join(1)
         program = Path(self._spec.plan.engine_command[0]).name
         ending = processes.describe_exit(self._process.returncode)
-        return Error(f"TF Serving ({program}) {ending}. {self._last_printed}")
+        return _load_error(f"TF Serving ({program}) {ending}. {self._last_printed}")
 
     def _relay_output(self) -> None:
         """The cause of a failed start is on its standard output, and its log on standard error."""
@@ -168,6 +169,12 @@ class Child:
             if code < 0:
                 os.kill(os.getpid(), -code)  # The supervisor then learns the signal.
             processes.exit_now(code or 1)
+
+
+def _load_error(message: str) -> Error:
+    """The binary reports a shortage of memory only as text."""
+    is_short = gpu.is_out_of_memory(Error(message)) or any(sign in message for sign in _NO_MEMORY)
+    return StatusError(Code.RESOURCE_EXHAUSTED, message) if is_short else Error(message)
 
 
 def _answers(port: int) -> bool:
