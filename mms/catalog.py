@@ -26,6 +26,7 @@ class Trait(enum.Flag):
     USER_CODE = enum.auto()
     PRELOADS = enum.auto()  # Its instances can be forked from a process that has loaded it.
     JOB_LOAD = enum.auto()  # Each batch job loads it anew, with the job's own configuration.
+    FOLLOWS_FILES = enum.auto()  # It reloads its model files by itself, so it reads them in place.
     DESCRIBES_ITSELF = enum.auto()  # It answers `GET /`.
     MEMBERS = enum.auto()  # It is a workflow, which is made of other models.
 
@@ -105,7 +106,7 @@ MMS_HANDLE = ConventionSpec(
 CORTEX = ConventionSpec(
     "cortex",
     "mms.instance.conventions.cortex",
-    Trait.USER_CODE | Trait.PRELOADS | Trait.JOB_LOAD | Trait.DESCRIBES_ITSELF,
+    Trait.USER_CODE | Trait.PRELOADS | Trait.JOB_LOAD | Trait.FOLLOWS_FILES | Trait.DESCRIBES_ITSELF,
     (INVOKE, OWN_GRPC, JOB_COMPLETE),
     "mms.loading.detection.cortex",
 )

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from mms.catalog import Trait
 from mms.core.units import MIB
 from mms.ipc.paths import Paths
 from mms.ipc.plan import Plan
@@ -47,6 +48,8 @@ class LoadedFiles:
 
     def _keep(self, plan: Plan) -> Plan:
         versions = {path for paths in plan.servables.values() for path in paths.values()}
+        if Trait.FOLLOWS_FILES in plan.traits:
+            versions.clear()
         starts = {path: external_data.graph_path(Path(path)) for path in versions if self._is_public(path)}
         model_files = {file for each in starts.values() for file in _files_of(each)}
         folders = dict.fromkeys(filter(self._is_public, (*plan.import_path, plan.folder)))

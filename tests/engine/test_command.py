@@ -187,6 +187,19 @@ def test_a_missing_config_file_stops_start_up(tmp_path):
     assert_failed_to_start(run(f"--model_config_file={tmp_path}/absent"), "NOT_FOUND: Cannot read")
 
 
+def test_a_config_file_that_cannot_be_parsed_is_logged(tmp_path):
+    result = run(f"--model_config_file={write(tmp_path / 'models', 'nonsense {')}")
+    assert_failed_to_start(result, "Invalid protobuf file")
+    assert "Invalid protobuf file" in result.stderr
+
+
+def test_tflite_stops_start_up_at_once(tmp_path):
+    (tmp_path / "1").mkdir()
+    (tmp_path / "1/model.tflite").touch()
+    result = run(f"--model_base_path={tmp_path}", "--prefer_tflite_model=true")
+    assert_failed_to_start(result, "TFLite is not supported")
+
+
 def test_a_broken_model_stops_start_up_after_its_retries(tmp_path):
     (tmp_path / "1").mkdir()
     (tmp_path / "1/saved_model.pb").write_text("not a model")
