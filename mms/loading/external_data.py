@@ -2,11 +2,13 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from mms.core.units import MIB
 
-_MAX_GRAPH_BYTES = 128 * MIB  # A larger file holds its weights itself.
+_BLOCK_BYTES = 4 * MIB
+_MAX_ENTRY_BYTES = 8192
 # In protobuf's encoding, this is the key "location" and the length of its value.
 _LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x1f])")
 
@@ -18,14 +20,21 @@ def graph_path(path: Path) -> Path:
 
 def named_by(graph: Path) -> list[Path]:
     """These need not exist, because an entry of the model's metadata can look the same."""
-    if graph.suffix != ".onnx" or graph.stat().st_size > _MAX_GRAPH_BYTES:
-        return []
-    data = graph.read_bytes()
-    found = (data[each.end() : each.end() + _varint(each[1])] for each in _LOCATION.finditer(data))
-    names = {Path(os.fsdecode(each)) for each in found if b"\0" not in each}
+    names = {Path(os.fsdecode(each)) for each in _locations(graph) if b"\0" not in each}
     return [
         graph.parent / each for each in sorted(names) if not each.is_absolute() and ".." not in each.parts
     ]
+
+
+def _locations(graph: Path) -> Iterator[bytes]:
+    """A large graph may have external data too, so it is read in blocks that overlap."""
+    with graph.open("rb") as file:
+        for start in range(0, graph.stat().st_size, _BLOCK_BYTES):
+            file.seek(start)
+            data = file.read(_BLOCK_BYTES + _MAX_ENTRY_BYTES)
+            for each in _LOCATION.finditer(data):
+                if each.start() < _BLOCK_BYTES:
+                    yield data[each.end() : each.end() + _varint(each[1])]
 
 
 def _varint(data: bytes) -> int:

@@ -20,7 +20,7 @@ from mms.ipc.paths import Paths
 from mms.ipc.plan import Plan
 from mms.loading import external_data
 from mms.loading.threads import in_thread
-from mms.loading.tree import GRAPH_FILES, list_folder, walk
+from mms.loading.tree import GRAPH_FILES, PACKAGE_FOLDERS, list_folder, walk
 from mms.sources.local import stamp_of
 
 _SAVED_MODEL_PARTS = (*GRAPH_FILES, "fingerprint.pb", "variables", "assets", "assets.extra")
@@ -117,7 +117,7 @@ def _files_of(version: Path) -> Iterator[Path]:
 
 def _files_in(folders: Iterable[str]) -> list[Path]:
     """Those nearest to the top of each folder come first."""
-    listings = (each for folder in folders for each in walk(Path(folder))[0].items())
+    listings = (each for folder in folders for each in walk(Path(folder), PACKAGE_FOLDERS)[0].items())
     return list(dict.fromkeys(folder / name for folder, listing in listings for name in listing.files))
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 MAX_ENTRIES = 20_000
+PACKAGE_FOLDERS = frozenset({"site-packages", "node_modules"})
 # These folders can be large, and hold no model.
-_NOT_SEARCHED = {"variables", "assets", "assets.extra", "code", "site-packages", "node_modules"}
+_NOT_SEARCHED = PACKAGE_FOLDERS | {"variables", "assets", "assets.extra", "code"}
 _IGNORED = {"__MACOSX", "__pycache__", "lost+found", "Thumbs.db", "desktop.ini"}
 
 
@@ -39,7 +40,7 @@ def list_folder(folder: Path) -> Listing:
     return listing
 
 
-def walk(top: Path) -> tuple[dict[Path, Listing], bool]:
+def walk(top: Path, skipped: frozenset[str] = _NOT_SEARCHED) -> tuple[dict[Path, Listing], bool]:
     """The listings, with the shallowest first, and whether they are complete.
 
     Links are followed. A folder with two names is entered by one, but a version's alias is still listed.
@@ -57,7 +58,7 @@ def walk(top: Path) -> tuple[dict[Path, Listing], bool]:
         entries += len(listing.files) + 4 * len(listing.folders)  # A folder costs more than a file.
         if real not in seen:
             seen.add(real)
-            for child in (folder / name for name in listing.folders if name not in _NOT_SEARCHED):
+            for child in (folder / name for name in listing.folders if name not in skipped):
                 (links if os.path.islink(child) and not child.name.isdigit() else folders).append(child)
     by_depth = sorted(listings.items(), key=lambda item: len(item[0].parts))
     return dict(by_depth), not (folders or links)

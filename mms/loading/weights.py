@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mms.catalog import MODEL_SUFFIXES
+from mms.core.units import MIB
 from mms.loading import external_data
 from mms.loading.detected import DetectedModel
 from mms.loading.tree import walk
@@ -20,6 +21,7 @@ _SUFFIXES = (
     *(".pkl", ".pickle", ".joblib", *MODEL_SUFFIXES),
 )
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+")
+_MAX_SEARCHED_BYTES = 128 * MIB  # A larger graph usually holds its weights itself.
 
 
 def weight_bytes(detected: DetectedModel) -> int:
@@ -38,7 +40,7 @@ def weight_bytes(detected: DetectedModel) -> int:
 
 def _files_of(version: Path) -> Iterator[Path]:
     yield from (version, version / "saved_model.pb", *version.glob("variables/*"))
-    if version.is_file():
+    if version.is_file() and _size(version) <= _MAX_SEARCHED_BYTES:
         yield from external_data.named_by(external_data.graph_path(version))
 
 

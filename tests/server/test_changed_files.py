@@ -107,3 +107,23 @@ def test_the_store(start_server, tmp_path):
     wait_for(lambda: server.predict("m", [[1, 1]]) == [[3, 3]])
     assert "Put both in a folder" in error_of(server.invoke("split", json=[[1, 1]]), 503)
     assert server.log.count("'My Model' is not served") == 1
+
+
+@pytest.mark.parametrize("megabytes", [4, 129])
+def test_a_large_graph_keeps_its_external_data(server, tmp_path, megabytes):
+    path = save(tmp_path / "model.onnx", TABLE, save_as_external_data=True, location="t.data")
+    model = onnx.load(path, load_external_data=False)
+    model.doc_string = "x" * (megabytes << 20)
+    path.write_bytes(model.SerializeToString())
+    server.load("m", tmp_path)
+    path.unlink()
+    assert server.predict("m", [0]) == [3]
+
+
+@pytest.mark.parametrize("folder", ["assets", "variables", "src/code"])
+def test_files_are_watched_whatever_their_folder_is_called(server, tmp_path, folder):
+    handler = f"text = open('{folder}/a.txt').read()\ndef handle(data, context): return data and [text]"
+    server.load("m", write_files(tmp_path, {"handler.py": handler, f"{folder}/a.txt": "1"}))
+    write_files(tmp_path, {f"{folder}/a.txt": "2"})
+    scale(server, 2)
+    assert answers(server) == {"2"}
