@@ -4,6 +4,7 @@ Runtimes read private copies. User code keeps its real folder, which it may writ
 sources are copied. Any other file is watched, because a later instance would read it anew.
 """
 
+import asyncio
 import contextlib
 import dataclasses
 import functools
@@ -34,6 +35,7 @@ class LoadedFiles:
         self._paths, self._copies = paths, work / "copies"
         self._sources: list[Path] = []
         self._stamps: dict[Path, str | None] = {}
+        self._checking = asyncio.Lock()  # No instance may start while another's check is still copying.
 
     async def keep(self, plan: Plan) -> Plan:
         """The plan, changed to read the copies. Raises OSError."""
@@ -41,7 +43,12 @@ class LoadedFiles:
 
     async def find_change(self) -> Path | None:
         """A watched file that has changed. The sources are then copied anew, so that they match it."""
-        return await in_thread(lambda _: self._find_change()) if self._stamps else None
+        async with self._checking:
+            return await in_thread(lambda _: self._find_change()) if self._stamps else None
+
+    async def copy_sources_anew(self) -> None:
+        async with self._checking:
+            await in_thread(lambda _: self._copy(self._sources))
 
     def with_original_paths(self, text: str) -> str:
         return text.replace(str(self._copies), "")
@@ -91,14 +98,15 @@ class LoadedFiles:
 
     def _copy(self, files: Iterable[Path]) -> bool:
         """Return whether all were copied. If not, none is left."""
-        copies = {each: self._copy_of(each) for each in files}
+        copies, partial = {each: self._copy_of(each) for each in files}, self._copies.with_suffix(".partial")
         with contextlib.suppress(OSError):
             if sum(each.stat().st_size for each in copies) <= _room(self._paths.work):
                 for file, copy in copies.items():
                     copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(file, copy)
+                    # An instance may be reading the earlier copy, and must not find half of this one.
+                    shutil.copyfile(file, partial).replace(copy)
                 return True
-        for copy in copies.values():
+        for copy in (*copies.values(), partial):
             with contextlib.suppress(OSError):
                 copy.unlink()
         return False

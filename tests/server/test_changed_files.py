@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+from mms.supervisor.policy.restart import MAX_FAILURES
 from tests.server.test_onnx import doubler, save
 from tests.support.packing import write_files
 from tests.support.server import error_of
@@ -21,6 +22,7 @@ HANDLER = """
             import helper
             return [f"{0} {{helper.NAME}} {{weights}} {{os.path.dirname(__file__)}}"]
 """
+BROKEN = "import os; open(f'attempt-{os.getpid()}', 'w').close(); raise ValueError"
 TABLE = "g (int64[N] i) => (float[N] y) <float[4096] t = {" + "3, " * 4095 + "3}> { y = Gather(t, i) }"
 
 
@@ -127,3 +129,13 @@ def test_files_are_watched_whatever_their_folder_is_called(server, tmp_path, fol
     write_files(tmp_path, {f"{folder}/a.txt": "2"})
     scale(server, 2)
     assert answers(server) == {"2"}
+
+
+def test_changed_files_that_cannot_load_do_not_end_a_working_model(server, tmp_path):
+    server.load("m", write_files(release(tmp_path, "old"), {"weights.txt": "1"}))
+    write_files(tmp_path, {"handler.py": BROKEN, "weights.txt": "2"})
+    server.request("PUT", "/models/m?min_worker=2")
+    wait_for(lambda: len(list(tmp_path.glob("attempt-*"))) > MAX_FAILURES + 1)
+    assert answers(server) == {f"old old 1 {tmp_path}"}
+    release(tmp_path, "new")
+    wait_for(lambda: answers(server) == {f"new new 2 {tmp_path}"}, timeout=60)

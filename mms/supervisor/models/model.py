@@ -212,7 +212,7 @@ class Model:
             return
         self._last_error = failure.message
         is_broken = restart.consecutive_failures(self.pool.exits) >= restart.MAX_FAILURES
-        if is_broken and not self.pool.current(InstanceState.READY):
+        if is_broken and not self.pool.has_working_instance:
             self.fail(failure)
         else:
             logs.for_model(self.name).warning(failure.message.partition(". Its last output")[0])

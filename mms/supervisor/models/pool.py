@@ -37,6 +37,7 @@ class InstancePool:
         self._last_served = self._next_check = 0.0
         self._complete_since: float | None = None
         self._checks_files = False  # It is off until the pool is whole, so one change replaces it once.
+        self._has_old_files = False  # Instances that predate a change to the files are yet to be replaced.
         self._preloads = plan.preloads
         self._parent: Instance | None = None
         self.is_closed = False  # A closed pool starts no more instances.
@@ -45,6 +46,12 @@ class InstancePool:
     def is_complete(self) -> bool:
         serving = len(self.current(InstanceState.READY))
         return serving >= self._scale.wanted and not self.current(InstanceState.STARTING)
+
+    @property
+    def has_working_instance(self) -> bool:
+        """Files that cannot be loaded must not displace the instances that run the earlier ones."""
+        candidates = self.instances if self._has_old_files else self.current(InstanceState.READY)
+        return any(each.state is InstanceState.READY for each in candidates)
 
     def current(self, *states: InstanceState) -> list[Instance]:
         return [each for each in self.instances if each.state in states and not each.is_outdated]
@@ -99,7 +106,7 @@ class InstancePool:
             while surplus := self._surplus():
                 surplus.drain(restart.MAX_DRAIN_S)
             if self.is_complete:
-                self._checks_files = True
+                self._checks_files, self._has_old_files = True, False
                 self._retire_outdated()
             self._complete_since = (self._complete_since or time.monotonic()) if self.is_complete else None
         self._changed()
@@ -140,8 +147,10 @@ class InstancePool:
     def _start_instance(self, parent: InstanceProcess | None, is_parent: bool = False) -> Instance:
         process = InstanceProcess(self._host, self.plan, parent, is_parent)
         instance = Instance(self._host, self.plan, process, self._on_change)
-        check = self._check_files if self._checks_files and not parent else None
-        instance.start(restart.restart_delay_s(self.exits), self._gpus_in_use, check)
+        check = self._check_files if self._checks_files else None
+        if self._has_old_files and self.exits and not self.current(InstanceState.READY):
+            check = self._files.copy_sources_anew  # The new code has failed, and may have been mended since.
+        instance.start(restart.restart_delay_s(self.exits), self._gpus_in_use, None if parent else check)
         return instance
 
     async def _check_files(self) -> None:
@@ -150,7 +159,7 @@ class InstancePool:
             self._log.warning(
                 "%s has changed since the load, so all instances now start from the new files", changed
             )
-            self._checks_files = False
+            self._checks_files, self._has_old_files = False, True
             for instance in self.current(InstanceState.READY):
                 instance.is_outdated = True
             self.reconcile()
