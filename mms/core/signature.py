@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import astuple, dataclass, field, replace
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from mms.core.errors import InvalidArgument
@@ -50,9 +51,7 @@ class Signature:
 
     def ignores(self, others: Collection[str]) -> bool:
         """Whether a call may name these besides the inputs. None may pass for a misspelt optional input."""
-        likeness = (
-            get_close_matches(each[:80].lower(), [name.lower() for name in self.optional]) for each in others
-        )
+        likeness = (_resembles(each[:80], tuple(self.optional)) for each in others)
         return not others or (self.is_for_invoke and not (self.optional and any(likeness)))
 
     def including(self, names: Iterable[str]) -> "Signature":
@@ -63,6 +62,11 @@ class Signature:
         return replace(
             self, inputs=inputs, optional={k: v for k, v in self.optional.items() if k not in given}
         )
+
+
+@lru_cache(1024)  # Each record of a request repeats its keys.
+def _resembles(name: str, known: tuple[str, ...]) -> bool:
+    return bool(get_close_matches(name.lower(), [each.lower() for each in known]))
 
 
 class Batch(NamedTuple):

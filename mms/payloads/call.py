@@ -15,6 +15,7 @@ class Target:
     verb: str
     signature: Callable[[], Signature]  # It is lazy, because a request in TF Serving's own JSON needs none.
     is_field: bool = False  # The payload is one of several fields of a form.
+    is_by_name: bool = False  # A header picks the columns, even if there is only one input.
 
     @property
     def list_key(self) -> str:
@@ -23,7 +24,7 @@ class Target:
     def only_input(self) -> TensorSpec | None:
         """The lone input, if there is one. Classify and regress have none, as they take named features."""
         specs = list(self.signature().inputs.values()) if self.verb == "predict" else []
-        return specs[0] if len(specs) == 1 else None
+        return specs[0] if len(specs) == 1 and not self.is_by_name else None
 
     def takes_one_string(self) -> bool:
         spec = self.only_input()

@@ -64,7 +64,7 @@ class Rows:
             return False
         count = 0
         for row in self._read():
-            if row.fields[-1]:
+            if row.fields[-1] or len(row.fields) == 1:
                 return False
             count += 1
         return count > 1
@@ -94,7 +94,8 @@ class Rows:
         try:
             for fields in reader:
                 # Spreadsheets save unused rows as delimiters. Skipping one above data shifts the answers.
-                if fields and not free_text and not any(fields):
+                # A lone empty field was quoted, which is how pandas writes a missing value.
+                if len(fields) > 1 and not free_text and not any(fields):
                     empty_rows.append(start)
                     width = len(fields)
                 elif fields:

@@ -38,9 +38,11 @@ class _Data(NamedTuple):
 def decode(body: bytes, media: MediaType, target: Target) -> Call:
     delimiter = "\t" if media.name == TSV else None
     text = to_text(body, media)
-    target = _with_optional_inputs(target, text, delimiter)
-    rows = Rows(text, delimiter, free_text=target.takes_one_string())
     declared = media.parameters.get("header", "").lower()  # RFC 4180 defines this parameter.
+    target = _with_optional_inputs(target, text, delimiter)
+    if _names_its_columns(target, text, delimiter, declared):
+        target = dataclasses.replace(target, is_by_name=True)
+    rows = Rows(text, delimiter, free_text=target.takes_one_string())
     if tensor_signature(target) and not target.takes_one_string():
         with contextlib.suppress(BadRequest):  # The general reader decides which fault to report.
             if call := _read_numbers(rows, declared, target):
@@ -68,6 +70,19 @@ def _with_optional_inputs(target: Target, text: str, delimiter: str | None) -> T
         signature = target.signature().including(_input_names(header, target))
         return dataclasses.replace(target, signature=lambda: signature)
     return target
+
+
+def _names_its_columns(target: Target, text: str, delimiter: str | None, declared: str) -> bool:
+    """Whether a header gives a lone input's name to all the columns that it takes, and has others too."""
+    if declared == "absent" or _DATA_START.match(text) or not (spec := target.only_input()):
+        return False
+    if not spec.shape or len(spec.shape) > 2 or (spec.dtype == "string" and declared != "present"):
+        return False
+    width = spec.shape[1] if _rows_are_lists(spec) else 1
+    with contextlib.suppress(BadRequest, IndexError):
+        names = _input_names(Rows(text, delimiter, free_text=False).head[0], target)
+        return sum(name in target.signature().inputs for name in names) == width < len(names)
+    return False
 
 
 def _input_names(header: Row, target: Target) -> list[str]:

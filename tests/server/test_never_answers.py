@@ -73,4 +73,5 @@ def test_an_input_with_a_default_may_be_given_or_left_out(server, oddities, tmp_
         assert answer(json=body) == [10]
     assert answer(data="x,Scale\n1,10", headers=CSV) == answer(data={"x": 1, "scale": 10}) == [10]
     assert "scael" in answer(json={"inputs": {"x": [1], "scael": [10]}})
+    assert "scael" in answer(data="x,scael\n1,10", headers=CSV)
     assert "keys must be equal" in answer(json={"instances": [{"x": 1}, {"x": 1, "scale": 10}]})

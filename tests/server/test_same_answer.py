@@ -126,6 +126,8 @@ def test_tf_servings_own_route_keeps_its_rules(served):
         ("f3", "1,2,3\n,,\n4,5,6", 2),
         ("f3", ",,\n4,5,6", 1),
         ("ints", '1\n""\n3', 2),
+        ("ints", '1\n2\n""\n', 3),
+        ("ints", 'x\n""\n""', 2),
         ("two", "a,b\n,\n1,2", 2),
     ],
 )
@@ -138,6 +140,19 @@ def test_no_empty_row_shifts_the_answers(served, name, text, line):
 )
 def test_a_table_as_people_save_it(served, text):
     assert send(served, "two", CSV, text).json() == {"predictions": [{"diff": 2, "sum": 4}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "rows"),
+    [
+        ("total", "id,x\n7,1", [[1]]),
+        ("total", ",x\n0,1\n1,2", [[1], [2]]),
+        ("f3", "x,x,x,id\n1,2,3,a", [[1, 2, 3]]),
+        ("f3", "x,y,z\n1,2,3", [[1, 2, 3]]),
+    ],
+)
+def test_a_header_picks_the_columns_of_a_lone_input(served, name, text, rows):
+    assert send(served, name, CSV, text).json() == {"predictions": served.predict(name, rows)}
 
 
 def test_null_an_empty_body_and_a_reply_that_is_not_text(served):
