@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mms.core.errors import BadRequest, Error
-from mms.core.signature import Signature, Tensors
+from mms.core.signature import Signature, Tensors, TensorSpec
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
@@ -49,11 +49,29 @@ def check(inputs: Tensors, outputs: Tensors, signature: Signature) -> None:
     """
     for name, tensor in inputs.items():
         spec = signature.inputs.get(name) or signature.optional[name]
-        if (axes := _doubtful_axes(tensor.shape, spec.shape)) == ():
-            continue
-        kept = tensor.shape[: max(axes) + 1] if axes else None
-        if not kept or not any(each.shape[: len(kept)] == kept for each in outputs.values()):
+        axes = _doubtful_axes(tensor.shape, spec.shape)
+        if axes is None or (axes and not _is_plausible(tensor.shape, axes, spec, outputs, signature)):
             raise BadRequest(str(mismatch({name: tensor.shape}, signature.including([name]))))
+
+
+def _is_plausible(
+    shape: tuple[int, ...], axes: tuple[int, ...], spec: TensorSpec, outputs: Tensors, signature: Signature
+) -> bool:
+    kept = shape[: max(axes) + 1]
+    if any(each.shape[: len(kept)] == kept for each in outputs.values()):
+        return True
+    if len(shape) == len(spec.shape or ()):
+        return False
+    # With another rank, the outputs must be as declared, apart from a lone instance's batch dimension.
+    is_lone = len(shape) + 1 == len(spec.shape or ())
+    return all(
+        (declared := signature.outputs[name].shape) is None
+        or any(
+            fits(size, (-1, *declared[1:])[: len(declared)])
+            for size in (each.shape, (1,) * is_lone + each.shape)
+        )
+        for name, each in outputs.items()
+    )
 
 
 @functools.lru_cache(1024)
@@ -67,6 +85,6 @@ def _doubtful_axes(shape: tuple[int, ...], declared: tuple[int, ...] | None) -> 
         has_right_rows = fits((1, *shape), (1, *declared[1:])) or math.prod(shape[1:]) == math.prod(
             declared[1:]
         )
-        return () if has_right_rows or not any(is_fixed) else None
+        return tuple(range(len(shape))) if has_right_rows or not any(is_fixed) else None
     axes = tuple(axis for axis, size in enumerate(shape) if declared[axis] not in (-1, size))
     return None if any(axis and is_fixed[axis - 1] for axis in axes) else axes

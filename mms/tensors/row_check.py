@@ -10,7 +10,7 @@ import numpy as np
 
 from mms.core.signature import Tensors
 from mms.tensors import merging, trial_rows
-from mms.tensors.row_trial import Clearance, MixesRows, Trial
+from mms.tensors.row_trial import Clearance, FailsMerged, MixesRows, Trial
 
 _MAX_LAYOUTS = 1024
 _FIRST_SIZE = 32  # Larger batches are tried once they occur.
@@ -26,6 +26,7 @@ class Layout:
 
     is_padded: bool
     clearance: Clearance | None = None
+    is_refused: bool = False
     batches: int = 0
     trials: int = 0
     next_trial: float = 0.0
@@ -44,7 +45,7 @@ class RowCheck:
         self._trial, self._max_size, self._pads, self._report = trial, max_size, pads, report
         self._layouts: dict[Hashable, Layout] = {}
         self._recent: collections.deque[Tensors] = collections.deque(maxlen=_MAX_EXAMPLES // 2)
-        self._is_undecided = False
+        self._has_note = False
         self._busy = threading.Lock()  # The thread of a trial releases it.
 
     def cleared_layout(self, inputs: Tensors) -> Layout | None:
@@ -99,7 +100,7 @@ class RowCheck:
 
     def _start_if_due(self, layout: Layout | None, inputs: Tensors, others: Sequence[Tensors]) -> None:
         """The caller holds `_busy`."""
-        if self.is_off or layout is None or time.monotonic() < layout.next_trial:
+        if self.is_off or layout is None or layout.is_refused or time.monotonic() < layout.next_trial:
             self._busy.release()
             return
         examples = _examples(inputs, layout.clearance)
@@ -121,6 +122,11 @@ class RowCheck:
             if clearance := self._trial.judge(examples, size, layout.clearance):
                 layout.clearance = clearance if self._pads or not layout.is_padded else None
             self._report_doubt(layout)
+        except FailsMerged as finding:
+            layout.clearance, layout.is_refused = None, True
+            if not any(each.clearance for each in list(self._layouts.values())):
+                self._has_note = True
+                self._report(str(finding))
         except MixesRows as finding:
             self._refuse(layout, str(finding))
         finally:
@@ -131,9 +137,9 @@ class RowCheck:
 
     def _report_doubt(self, layout: Layout) -> None:
         is_any_cleared = any(each.clearance for each in list(self._layouts.values()))
-        is_undecided = not is_any_cleared and (self._is_undecided or layout.trials >= _PATIENT_TRIALS)
-        if is_undecided != self._is_undecided and not self.is_off:
-            self._is_undecided = is_undecided
+        is_undecided = not is_any_cleared and (self._has_note or layout.trials >= _PATIENT_TRIALS)
+        if is_undecided != self._has_note and not self.is_off:
+            self._has_note = is_undecided
             self._report("no rows so far have had answers varied enough to check" if is_undecided else None)
 
     def _refuse(self, layout: Layout, reason: str) -> None:

@@ -23,6 +23,10 @@ class MixesRows(Exception):
     """The message says why merged requests would not get their own answers. It quotes no request."""
 
 
+class FailsMerged(MixesRows):
+    """No answer was wrong, so this speaks only against rows of the shapes that were tried."""
+
+
 @dataclass(frozen=True, slots=True)
 class Clearance:
     """The batches that a trial speaks for."""
@@ -66,7 +70,7 @@ class Trial:
                 isinstance(error, Error) and error.status in _PASSING_STATUSES
             ):
                 return None
-            raise MixesRows("the model fails on merged rows that it answers one by one") from None
+            raise FailsMerged("the model fails on merged rows that it answers one by one") from None
         # If a doubled example was refused, as an index may be, what lies between is either fine or refused.
         tried = [rows[index] for index in answers]
         tried += [trial_rows.doubled(row) for index, row in enumerate(examples) if index in answers]

@@ -104,6 +104,10 @@ def test_a_wrong_width_gets_both_shapes(served, name, row, shapes):
         assert all(each in error_of(send(served, name, *body), 400) for each in shapes)
 
 
+def test_a_wrong_rank_is_refused_unless_the_answer_has_its_declared_shape(served):
+    assert "[1, 3, 1]" in error_of(served.invoke("f3", json={"instances": [[[1], [2], [3]]]}), 400)
+
+
 def test_tf_servings_own_route_keeps_its_rules(served):
     def predict(name, rows):
         return served.post(f"/v1/models/{name}:predict", json={"instances": rows})

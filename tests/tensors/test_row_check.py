@@ -58,3 +58,10 @@ def test_rows_that_all_get_one_answer_prove_nothing_until_real_ones_differ():
     check, _ = checked(lambda x: (x == 42).any(axis=1))
     assert not check.cleared_layout(ROW)
     wait_for(lambda: check.offer({"x": np.float32([[42, 0, 0, 0]])}) or check.cleared_layout(ROW))
+
+
+def test_a_shape_that_fails_when_merged_leaves_the_others_batched():
+    check, notes = checked(lambda x: x if x.shape[1] == 4 else x.reshape(1, 2))
+    narrow = {"x": np.float32([[1, 2]])}
+    wait_for(lambda: check.offer(narrow) or any(each.is_refused for each in check._layouts.values()))
+    assert (bool(check.cleared_layout(ROW)), check.cleared_layout(narrow), notes) == (True, None, [])
