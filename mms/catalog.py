@@ -29,6 +29,7 @@ class Trait(enum.Flag):
     FOLLOWS_FILES = enum.auto()  # It reloads its model files by itself, so it reads them in place.
     DESCRIBES_ITSELF = enum.auto()  # It answers `GET /`.
     MEMBERS = enum.auto()  # It is a workflow, which is made of other models.
+    LIBRARY = enum.auto()  # It calls a Python library, which may be the model's own pinned copy.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class RuntimeSpec:
     module: str = ""
     traits: Trait = Trait.TENSORS
     has_template: bool = True  # The module then has `preload()`, which must start no thread.
+    imports: tuple[str, ...] = ()  # With LIBRARY, a template imports these: `MODULE` or `MODULE:NAME`.
     suffixes: tuple[str, ...] = ()  # A file with one of these is a whole model.
     detection: str = "mms.loading.detection.model_files"  # It has `detect(candidate, row)`.
     in_child: "RuntimeSpec | None" = None  # This runs the same files when the instance itself must not.

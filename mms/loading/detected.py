@@ -39,6 +39,7 @@ class DetectedModel:
     descriptors: bytes = b""
     code: tuple[Path, ...] = ()  # It imports from these folders, with their lib/ and requirements.txt.
     requirements: Path | None = None  # This file stands in for the requirements.txt in `root`.
+    imports: tuple[str, ...] = ()  # Its files need these modules, beyond those of the runtime's row.
     also_reads: tuple[str, ...] = ()  # Its configuration names these further local paths.
     environment: dict[str, str] = field(default_factory=dict)
     # These come from the model's own files. The request and mms.toml outrank them.
