@@ -59,7 +59,8 @@ async def _check(settings: Settings, paths: Paths, path: str) -> bool:
                 dataclasses.replace(model.plan, notes=notes),
                 signatures,
                 settings.port,
-            ).write
+            ).write,
+            model.instances[0].record().start or "",
         )
 
 
@@ -72,10 +73,11 @@ class _Report:
         self._client, self._plan, self._signatures = client, plan, signatures
         self._origin = f"http://localhost:{port}"
 
-    def write(self) -> bool:
+    def write(self, start: str) -> bool:
         """Print it all, and return False if something must change before the model is served."""
         plan = self._plan
         _say("Handler", self._handler())
+        _say("Start", start)
         for note in plan.notes:
             _say("Note", note)
         if not plan.servables:

@@ -75,6 +75,8 @@ def _worker(instance: InstanceRecord) -> dict[str, Any]:
         "pid": pid,
         "status": instance.state,
         "startTime": datetime.fromtimestamp(instance.started, UTC).isoformat(timespec="milliseconds"),
+        "startMode": instance.start_mode,
+        "start": instance.start,
         "restPort": instance.rest_port,
         "grpcPort": instance.grpc_port,
         "gpu": instance.gpu,

@@ -12,7 +12,7 @@ from typing import Any
 
 from mms.catalog import OWN_GRPC
 from mms.core.errors import DeadlineExceeded, Error, to_wire
-from mms.instance import metrics, user_code
+from mms.instance import metrics, thread_pools, user_code
 from mms.instance.fork_guard import exit_if_forked
 from mms.instance.listener import QueuedRequest, RequestListener
 from mms.instance.loaded_model import LoadedModel
@@ -50,6 +50,7 @@ class Dispatcher:
         serve = self._serve if self._batch_size == 1 else self._serve_batch
         reader, take, queue, busy = self._reader, self._listener.take, self._listener.queue, self._busy
         try:
+            thread_pools.enter_thread()
             reader.acquire(thread)
             while True:
                 item = take()

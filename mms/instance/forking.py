@@ -9,13 +9,24 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from mms.ipc.frames import Channel
+from mms.ipc.templates import IMPORT
 
 
-def serve(requests: socket.socket, live: Callable[[Channel], NoReturn]) -> None:
+def serve(
+    requests: socket.socket, live: Callable[[Channel], NoReturn], grow: Callable[[], None] | None = None
+) -> None:
     """Returns when the supervisor hangs up. Each fork calls `live` with its own channel to the supervisor."""
-    gc.collect()
-    gc.freeze()  # A fork's collector would otherwise write to every shared page.
-    while descriptors := socket.recv_fds(requests, 1, 2)[1]:
+    is_frozen = False
+    while (request := socket.recv_fds(requests, 1, 2))[0]:
+        kind, descriptors, *_ = request
+        if grow and kind == IMPORT:
+            grow()
+            is_frozen = False
+            continue
+        if not is_frozen:
+            gc.collect()
+            gc.freeze()  # A fork's collector would otherwise write to every shared page.
+            is_frozen = True
         try:
             _fork_twice(requests, live, *descriptors)
         except OSError as error:
@@ -47,8 +58,15 @@ def _detach(middle: int, control: int, output: int) -> Channel:
     os.close(output)
     while os.getppid() == middle:  # A death signal set now would fire when the middle process exits.
         time.sleep(0.0005)
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()  # Only `random` reseeds itself after a fork.
+    _reseed()
     channel = Channel(socket.socket(fileno=control))
     channel.send({"pid": os.getpid()})
     return channel
+
+
+def _reseed() -> None:
+    """Only `random` reseeds itself after a fork."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+        generator.seed()

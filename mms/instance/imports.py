@@ -4,21 +4,29 @@ import importlib
 import os
 import site
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
 
-_KEPT = sys.stdlib_module_names | {"__main__", "mms"}
+from mms.system import packages
+
+_OURS = ("__main__", "mms")
+
+_activated: set[str] = set()
 
 
 def activate(import_path: Sequence[str]) -> None:
     """Put folders first on `sys.path`, with what their .pth files add. Call before importing user code."""
     rest = [each for each in sys.path if each not in import_path]
     sys.path[:] = [*import_path, *rest]
-    _forget_shadowed(import_path)  # This comes first, because a .pth file can import.
+    _forget_shadowed(
+        [each for each in import_path if each not in _activated]
+    )  # This comes first, because a .pth file can import.
     for folder in import_path:
-        _run_pth_files(folder)
+        if folder not in _activated:  # A template has run the files of its own folders.
+            _activated.add(folder)
+            _run_pth_files(folder)
     added = [each for each in sys.path if each not in rest and each not in import_path]
     sys.path[:] = [*import_path, *added, *rest]
     _forget_shadowed(added)
@@ -45,6 +53,20 @@ def _read(path: str) -> bytes | None:
         return None
 
 
+def shadowed(folders: Sequence[str], among: Container[str] = sys.modules, package: str = "") -> Iterator[str]:
+    """The names `among` these for which the folders have another module than the one that is imported."""
+    for last in sorted(set().union(*map(packages.module_names, folders))):
+        name = f"{package}.{last}" if package else last
+        if name not in among or name in _OURS or not (spec := PathFinder.find_spec(last, list(folders))):
+            continue
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if spec.origin is None and file is None:
+            # A part of a namespace package, such as google.cloud, must not displace the other parts.
+            yield from shadowed([os.path.join(folder, last) for folder in folders], package=name)
+        elif spec.origin not in (None, file):
+            yield name
+
+
 def _run_pth_files(folder: str) -> None:
     for name in sorted(os.listdir(folder)):
         if name.endswith(".pth") and not name.startswith("."):
@@ -54,19 +76,12 @@ def _run_pth_files(folder: str) -> None:
                 site.addpackage(folder, name, None)
 
 
-def _forget_shadowed(folders: Sequence[str], package: str = "") -> None:
-    """Drop the imported members of `package` that the folders provide. Their importers keep the old copy."""
-    for name, module in list(sys.modules.items()):
-        parent, _, last = name.rpartition(".")
-        if parent != package or name in _KEPT or not (spec := PathFinder.find_spec(last, list(folders))):
-            continue
-        if spec.origin is None:
-            # A part of a namespace package, such as google.cloud, must not displace the other parts.
-            if getattr(module, "__file__", None) is None:
-                parts = [os.path.join(folder, last) for folder in folders]
-                _forget_shadowed(parts, name)
-        elif spec.origin != getattr(module, "__file__", None):
+def _forget_shadowed(folders: Sequence[str]) -> None:
+    """Drop the imported modules that the folders provide. Their importers keep the old copy."""
+    for name in list(shadowed(folders)):
+        if name not in sys.stdlib_module_names:
             for each in [each for each in sys.modules if each == name or each.startswith(f"{name}.")]:
                 del sys.modules[each]
-            if parent:
+            if "." in name:
+                parent, _, last = name.rpartition(".")
                 vars(sys.modules[parent]).pop(last, None)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from mms.catalog import INVOKE, PROTOCOLS, Trait
+from mms.catalog import PROTOCOLS, Trait
 from mms.core import signature
 from mms.core.errors import Error, NotFound
 from mms.instance import imports, user_code
@@ -74,13 +74,8 @@ def _protocol(operation: str) -> _Answer:
 
 
 def _enter_folder(plan: Plan) -> None:
-    # These are imported first, so that they keep the server's libraries if the model brings its own.
-    if Trait.TENSORS in plan.traits:
-        _protocol(INVOKE)
-    if Trait.CHILD_SERVER in plan.traits:
-        importlib.import_module(plan.runtime.module)
-    if plan.convention.module:
-        importlib.import_module(plan.convention.module)
+    for module in plan.server_modules:
+        importlib.import_module(module)
     imports.activate(plan.import_path)
     if plan.source_copies:
         imports.read_sources_from(plan.source_copies)

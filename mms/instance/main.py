@@ -15,7 +15,7 @@ from typing import NoReturn
 from mms.catalog import Trait
 from mms.core import logs
 from mms.core.errors import Code, Error, Exhausted, Resource, StatusError, to_wire
-from mms.instance import fork_guard, forking, gpu, metrics, thread_pools, user_code
+from mms.instance import fork_guard, forking, gpu, metrics, precedence, preimported, thread_pools, user_code
 from mms.instance.dispatcher import Dispatcher
 from mms.instance.loaded_model import LoadedModel
 from mms.instance.warm_up import warm_up
@@ -55,7 +55,8 @@ def _live(supervisor: int, control: Channel, spec: InstanceSpec, preloaded: Load
             os.environ.update(plan.environment | spec.device.environment)
         if not spec.is_parent:
             thread_pools.resize(plan, bool(preloaded))
-        model = preloaded or LoadedModel(spec)
+        modules_before = len(sys.modules)
+        model = preloaded or _load(spec, control)
         fork_guard.exit_if_forked()
         if not spec.is_parent:
             uses_gpu = gpu.confirm(spec)
@@ -67,12 +68,13 @@ def _live(supervisor: int, control: Channel, spec: InstanceSpec, preloaded: Load
         fork_guard.exit_if_forked(1)
         control.send(to_wire(_explain(cause, spec.device)))
         return
+    imported = preimported.imported_since(modules_before, plan.preimports) if plan.preimports else []
     if spec.is_parent:
-        control.send({"can_fork": len(os.listdir("/proc/self/task")) == 1})
+        control.send({"can_fork": len(os.listdir("/proc/self/task")) == 1, "imported": imported})
         forking.serve(control.socket, lambda channel: run(supervisor, channel, model))
         return
     running.beat()
-    control.send({"uses_gpu": uses_gpu, "signatures": model.signatures()})
+    control.send({"uses_gpu": uses_gpu, "signatures": model.signatures(), "imported": imported})
     control.socket.settimeout(heartbeat_s(plan.settings.timeout))
     # A handler with one thread keeps the one that loaded it. Otherwise requests stay off the main
     # thread, whose allocations would dirty the heap that is shared with the template.
@@ -90,6 +92,16 @@ def _write_stacks_on_signal(spec: InstanceSpec) -> None:
     with contextlib.suppress(OSError):
         file = os.open(spec.paths.stacks(spec.id), os.O_WRONLY | os.O_CREAT, 0o600)
         faulthandler.register(processes.STACKS_SIGNAL, file, all_threads=True, chain=True)
+
+
+def _load(spec: InstanceSpec, control: Channel) -> LoadedModel:
+    def give_up(reason: str) -> NoReturn:
+        fork_guard.exit_if_forked()
+        control.send({"wrong_template": reason})
+        processes.exit_now(0)
+
+    with precedence.guarded(spec.plan, give_up):
+        return LoadedModel(spec)
 
 
 def _explain(cause: Exception, device: Device) -> Error:

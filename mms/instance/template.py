@@ -1,25 +1,42 @@
-"""Loads a runtime's libraries once, and forks an instance whenever the supervisor asks.
+"""Imports libraries once, and forks an instance whenever the supervisor asks.
 
 A template holds no thread, session or CUDA context, because none of them survives a fork.
 """
 
 import importlib
+import os
+import pickle
 import socket
 import sys
 
 from mms.catalog import INVOKE, PROTOCOLS, RUNTIMES, RuntimeSpec, Trait
-from mms.instance import forking
+from mms.instance import forking, imports, preimported
 from mms.instance import main as instance
+from mms.ipc.frames import Channel
+from mms.ipc.templates import TemplateSpec
 from mms.system import processes
 
 
-def main(kind: str, supervisor: int, requests: socket.socket) -> None:
+def main(supervisor: int, control: Channel) -> None:
     processes.die_with_parent(supervisor)
     processes.set_process_name("mms-template")
-    if runtime := RUNTIMES.get(kind):
-        _preload(runtime)
-    requests.sendall(b"r")
-    forking.serve(requests, lambda channel: instance.run(supervisor, channel))
+    _prepare(pickle.loads(control.receive()[1]))
+    control.send({})
+    forking.serve(control.socket, lambda channel: instance.run(supervisor, channel), lambda: _import(control))
+
+
+def _prepare(spec: TemplateSpec) -> None:
+    if spec.runtime:
+        _preload(RUNTIMES[spec.runtime])
+    os.environ.update(spec.environment)
+    for module in spec.server_modules:
+        importlib.import_module(module)
+    if spec.libraries:
+        del sys.argv[1:]
+        os.chdir("/")  # A library must not take the server's working folder for the model's.
+        imports.activate(spec.import_path)
+        os.environ.update(spec.assignments)
+    preimported.begin(spec)
 
 
 def _preload(runtime: RuntimeSpec) -> None:
@@ -32,5 +49,14 @@ def _preload(runtime: RuntimeSpec) -> None:
     importlib.import_module(runtime.module).preload()  # It comes last, because it may trim the heap.
 
 
+def _import(control: Channel) -> None:
+    """An import cannot be undone, so a template that one has made unfit ends."""
+    for module in control.receive()[0]["modules"]:
+        if problem := preimported.add(module):
+            control.send({"module": module, "problem": problem})
+            processes.exit_now(0)
+    control.send({})
+
+
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), socket.socket(fileno=int(sys.argv[3])))
+    main(int(sys.argv[1]), Channel(socket.socket(fileno=int(sys.argv[2]))))

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from mms.catalog import NO_CODE, ConventionSpec, RuntimeSpec, Trait
+from mms.catalog import INVOKE, NO_CODE, PROTOCOLS, ConventionSpec, RuntimeSpec, Trait
 from mms.core import logs
 from mms.ipc.paths import Paths
+from mms.ipc.templates import Preimports
 from mms.settings.model import ModelSettings
 from mms.system.processes import IS_LINUX
 
@@ -34,7 +35,8 @@ class Plan:
     weight_bytes: int = 0  # An instance needs at least this much memory.
     threads: int = 32
     batches_requests: bool = False  # The handler takes up to `batch_size` requests in one call.
-    template: str | None = None  # None starts a new interpreter.
+    preimports: Preimports | None = None  # None starts a new interpreter.
+    cold_reason: str | None = None  # This says why it does.
     environment: dict[str, str] = field(default_factory=dict)
     thread_pools: dict[str, str] = field(default_factory=dict)  # These variables size OpenMP and BLAS.
 
@@ -47,6 +49,18 @@ class Plan:
         """Only plain Python survives a fork: a TensorFlow session deadlocks, and a CUDA context is lost."""
         wanted = self.settings.preload_model and self.settings.device in ("auto", "cpu")
         return wanted and Trait.PRELOADS in self.traits and Trait.TENSORS not in self.traits and IS_LINUX
+
+    @property
+    def server_modules(self) -> tuple[str, ...]:
+        """Those to import before the model's own folders count, so that they keep the server's libraries."""
+        # A library's arrays reach the protocols, so both must use the model's NumPy.
+        has_own_tensors = Trait.TENSORS in self.traits and Trait.LIBRARY not in self.traits
+        modules = (
+            PROTOCOLS[INVOKE].module if has_own_tensors else "",
+            self.runtime.module if Trait.CHILD_SERVER in self.traits else "",
+            self.convention.module,
+        )
+        return tuple(filter(None, modules))
 
     @property
     def requests_per_call(self) -> int:

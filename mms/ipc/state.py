@@ -38,6 +38,12 @@ class ModelStatus(enum.StrEnum):
     FAILED = "FAILED"
 
 
+class StartMode(enum.StrEnum):
+    TEMPLATE = "template"
+    PRELOADED = "preloaded"
+    COLD = "cold"  # The instance has imported its libraries itself.
+
+
 class WhilePending(enum.StrEnum):
     """What a request gets from a model that is still loading."""
 
@@ -56,6 +62,8 @@ class InstanceRecord:
     rest_port: int | None = None
     grpc_port: int | None = None
     gpu: int | None = None
+    start_mode: str | None = None
+    start: str | None = None  # This gives the mode in words, with its reason.
 
 
 @dataclass

@@ -35,6 +35,7 @@ class DetectedModel:
     version: str | None = None
     convention: ConventionSpec = NO_CODE
     entry: Path | None = None
+    scripts: tuple[Path, ...] = ()  # Its code starts from these files, if `entry` is not Python.
     options: Any = None
     descriptors: bytes = b""
     code: tuple[Path, ...] = ()  # It imports from these folders, with their lib/ and requirements.txt.

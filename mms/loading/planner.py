@@ -5,23 +5,26 @@ import os
 import shutil
 from pathlib import Path
 
-from mms.catalog import RuntimeSpec, Trait
+from mms.catalog import Trait
 from mms.core.errors import BadRequest
 from mms.core.registration import Registration
 from mms.core.units import MIB
 from mms.ipc.paths import Paths
 from mms.ipc.plan import Plan
-from mms.loading import dependencies
+from mms.loading import dependencies, preimports
 from mms.loading.cache import RequirementsCache
 from mms.loading.installer import Run
 from mms.loading.loader import Loader
 from mms.loading.threads import in_thread
 from mms.loading.weights import weight_bytes
-from mms.settings.model import ModelSettings, for_model, read_overrides
+from mms.settings.model import for_model, read_overrides
 from mms.settings.server import Settings
 from mms.system import processes
 
-_READ_AT_START = ("OMP_", "MKL_", "OPENBLAS_", "TF_", "XLA_", "ORT_", "GRPC_", "PROTOCOL_", "LD_", "PYTHON")
+_READ_BY_INTERPRETER = ("LD_", "PYTHON")
+_READ_BY_RUNTIMES = ("OMP_", "MKL_", "OPENBLAS_", "TF_", "XLA_", "ORT_", "GRPC_", "PROTOCOL_")
+# Threads cost such a model more than they gain, and there may be hundreds of them.
+_SMALL_MODEL_BYTES = 8 * MIB
 _POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -44,12 +47,9 @@ class Planner:
         needs = await dependencies.resolve_all(detected, cache, self._run)
         notes = [*detected.notes, *(note for each in needs for note in each.notes)]
 
-        # What a template has loaded would beat the model's own copy or setting, in silence.
         modules = frozenset().union(*(each.modules for each in needs))
         has_tensors = Trait.TENSORS in detected.runtime.traits
-        clashes = sorted(dependencies.clashes(modules)) if has_tensors else []
-        if reasons := clashes + [name for name in detected.environment if name.startswith(_READ_AT_START)]:
-            notes.append(f"has its own {', '.join(reasons)}, so it starts in a new interpreter")
+        clashes = sorted(dependencies.clashes(modules)) if detected.runtime.has_template else []
         if settings.preload_model and (has_tensors or settings.device not in ("auto", "cpu")):
             notes.append("preload_model is off: it is only for Python handlers on the CPU")
         runtime = detected.runtime
@@ -62,7 +62,7 @@ class Planner:
         weights = int((settings.weights_mb or 0) * MIB)
         if settings.weights_mb is None and Trait.MEMBERS not in detected.convention.traits:
             weights = await in_thread(lambda _: weight_bytes(detected))
-        return Plan(
+        plan = Plan(
             name=detected.name if self._single_model and detected.name else registration.name,
             version=detected.version,
             folder=str(detected.root),
@@ -82,18 +82,33 @@ class Planner:
             weight_bytes=weights,
             threads=threads,
             batches_requests=detected.batches_requests,
-            template=None if reasons else _template_of(runtime),
             environment=detected.environment,
-            thread_pools=_thread_pools(settings, threads),
         )
+        plan = dataclasses.replace(plan, thread_pools=_thread_pools(plan))
+        if reason := _why_no_template(plan, clashes):
+            return dataclasses.replace(plan, cold_reason=reason)
+        wanted = await in_thread(lambda _: preimports.find(plan, detected, self._paths.cache.absolute()))
+        return dataclasses.replace(plan, preimports=wanted)
 
 
-def _template_of(runtime: RuntimeSpec) -> str:
-    return runtime.name if runtime.has_template else "python"
+def _why_no_template(plan: Plan, clashes: list[str]) -> str | None:
+    """What a template has loaded would beat the model's own copy or setting, in silence."""
+    if not plan.settings.use_template:
+        return "use_template is off"
+    if not processes.IS_LINUX:
+        return "only Linux hands a template's forks to the supervisor"
+    read_early = _READ_BY_INTERPRETER + (_READ_BY_RUNTIMES if plan.runtime.has_template else ())
+    own = clashes + [name for name in plan.environment if name.startswith(read_early)]
+    return f"it has its own {', '.join(own)}" if own else None
 
 
-def _thread_pools(settings: ModelSettings, threads: int) -> dict[str, str]:
+def _thread_pools(plan: Plan) -> dict[str, str]:
     """The setting wins over the server's environment. With neither, the requests that run share the CPUs."""
-    at_once = threads * max(settings.min_worker, settings.max_worker or 1)
-    share = max(1, processes.available_cpus() // at_once)
-    return {name: str(settings.intra_op_threads or os.environ.get(name) or share) for name in _POOL_SIZES}
+    settings, given = plan.settings, {name: os.environ[name] for name in _POOL_SIZES if os.environ.get(name)}
+    if not plan.traits & (Trait.USER_CODE | Trait.LIBRARY):
+        return given
+    calls = plan.threads if Trait.USER_CODE in plan.convention.traits else 1
+    at_once = calls * max(settings.min_worker, settings.max_worker or 1)
+    is_small = 0 < plan.weight_bytes < _SMALL_MODEL_BYTES
+    share = 1 if is_small else max(1, processes.available_cpus() // at_once)
+    return {name: str(settings.intra_op_threads or given.get(name) or share) for name in _POOL_SIZES}

@@ -79,6 +79,9 @@ class ModelSettings:
         "",
         "Run a local model from private copies of its files. Default: on, except for SageMaker's loads.",
     )
+    use_template: bool = setting(
+        True, boolean, "", "Fork instances from a template. If off, each starts in a new interpreter."
+    )
     pinned: bool = setting(False, boolean, "", "Never evict this model once the store has loaded it.")
     version_policy: str | None = setting(
         None,
@@ -142,7 +145,7 @@ class ModelSettings:
         "N",
         "Threads that share one operation, also in a handler's OpenMP and BLAS. With 0 a runtime chooses, "
         "and a handler gets the server's `OMP_NUM_THREADS` and `OPENBLAS_NUM_THREADS`, "
-        "else the CPUs divided by the model's `threads` and its most instances.",
+        "else 1 if its weights are under 8 MiB, else the CPUs divided by its `threads` and most instances.",
         variables={"SAGEMAKER_TFS_INTRA_OP_PARALLELISM": None},
     )
     inter_op_threads: int = setting(

@@ -185,10 +185,14 @@ class Settings:
     )
     warm_templates: tuple[str, ...] = setting(
         (),
-        parsers.several(choice("tensorflow", "onnx")),
+        parsers.several(parsers.text),
         "NAME",
-        "A template to start with the server, and not with the first model that needs it. Repeatable.",
+        "A template to start with the server and to keep: a runtime such as `tensorflow`, or what handlers "
+        "import, such as `torch+transformers`. Repeatable.",
         repeatable=True,
+    )
+    template_idle_time: float = setting(
+        300.0, seconds, "SECONDS", "Stop a template that has had no instance for this long."
     )
     list_format: str = setting(
         "keyed",

@@ -115,6 +115,7 @@ async def _tick(host: Host, registry: Registry) -> None:
         try:
             host.disk_reserve.fill()
             registry.publisher.retry_if_stale()
+            host.launcher.stop_idle(host.settings.template_idle_time, now)
             for model in registry.all_models():
                 if model.pool:
                     model.pool.tick(now)

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from mms.core.errors import Error
 from mms.core.registration import Registration
 from mms.ipc.paths import Paths
+from mms.loading import preimports
 from mms.settings.server import Settings
 from mms.supervisor.assembly import Supervisor, supervising
 from mms.supervisor.host import Host
@@ -95,6 +96,6 @@ async def _start(supervisor: Supervisor, restored: list[Model], url: str, preloa
 
 async def _warm(host: Host, name: str) -> None:
     try:
-        await host.launcher.warm(name)
-    except Error as error:  # Models of other kinds may still work.
-        log.warning("%s", error)
+        await host.launcher.warm(preimports.named(name), host.settings.model.load_timeout)
+    except (Error, OSError) as error:  # Models of other kinds may still work.
+        log.warning("cannot warm the %s template: %s", name, error)

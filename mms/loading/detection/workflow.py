@@ -90,6 +90,7 @@ def _detected(definition: Definition, root: Path, file: Path | None) -> Detected
         version=definition.version,
         convention=WORKFLOW,
         entry=file,
+        scripts=tuple(options.function_files),
         options=options,
         code=tuple(dict.fromkeys([root, *folders] if file and functions else folders)),
     )

@@ -137,6 +137,9 @@ class Admission:
             except Exhausted as error:
                 shortage = error
             is_worth_evicting = not isinstance(shortage, CannotFit) and time.monotonic() < deadline
+            lacks_memory = is_worth_evicting and shortage.resource is Resource.MEMORY
+            if lacks_memory and await self._host.launcher.free_memory(plan):
+                continue
             if is_worth_evicting and await self._make_room(model, shortage, measure):
                 made_room = True
             elif is_worth_evicting and may_recheck and self._evictor.is_unsettled(model):

@@ -50,9 +50,12 @@ class Instance:
 
     def record(self) -> InstanceRecord:
         own = self.process
-        return InstanceRecord(
+        record = InstanceRecord(
             self.id, own.row, self.state.value, self._began, own.pid, own.rest_port, own.grpc_port, own.gpu
         )
+        if own.start:
+            record.start_mode, record.start = own.start.mode.value, own.start.text
+        return record
 
     @property
     def last_served(self) -> float:

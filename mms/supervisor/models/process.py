@@ -15,15 +15,20 @@ from mms.ipc.counters import RunningRequests
 from mms.ipc.frames import Header
 from mms.ipc.plan import Device, InstanceSpec, Plan
 from mms.supervisor.host import Host
-from mms.supervisor.processes.launcher import Launched
+from mms.supervisor.processes.forks import Launched
+from mms.supervisor.processes.launcher import Start
 from mms.supervisor.processes.output import Output
 from mms.supervisor.resources.memory import MemoryReservation, first_to_be_killed
 from mms.system import nvml, processes, usage
 
 _BASE_BYTES = 16 * MIB
-_PORT_ATTEMPTS = 5
 _STACKS_S = 0.5
 _MAX_STACK_LINES = 2000
+_ATTEMPTS = 5
+
+
+class _WrongTemplate(Error):
+    """The template's libraries would have won over something of the model's own."""
 
 
 class InstanceProcess:
@@ -37,6 +42,7 @@ class InstanceProcess:
         self.grpc_port: int | None = None
         self.rest_port: int | None = None
         self.launched: Launched | None = None
+        self.start: Start | None = None
         self.requests: RunningRequests | None = None
         self.report: Header = {}  # The process sends this once it has loaded the model.
         self._min_bytes = _BASE_BYTES + (0 if parent else plan.weight_bytes)
@@ -63,14 +69,14 @@ class InstanceProcess:
         wanted = "cpu" if self._parent or self._is_parent else plan.settings.device
         try:
             async with asyncio.timeout(timeout := plan.settings.load_timeout):
-                for attempts_left in reversed(range(_PORT_ATTEMPTS)):
+                for attempts_left in reversed(range(_ATTEMPTS)):
                     try:
                         with (
                             host.memory.reserve(self._min_bytes, self.kill) as memory,
                             host.gpus.place(wanted, sibling_gpus(), plan.weight_bytes) as device,
                         ):
                             return await self._launch(self._output, memory, device)
-                    except PortTaken:
+                    except (PortTaken, _WrongTemplate):
                         if not attempts_left:
                             raise
                         await self._release()
@@ -139,8 +145,9 @@ class InstanceProcess:
         self.requests = host.disk_reserve.retry_if_full(self._make_files)
         if Trait.PORTS in plan.traits:
             self.grpc_port, self.rest_port = host.ports.take_pair()
-        source = self._parent.launched if self._parent else plan.template
-        self.launched = launched = await host.launcher.launch(source, plan.environment, output)
+        parent = self._parent.launched if self._parent else None
+        launched, self.start = await host.launcher.launch(plan, parent, output)
+        self.launched = launched
         host.children.tag(launched.child)
         memory.pid, oom_kills = launched.child.pid, host.memory.oom_kills()
         if memory.shortage:
@@ -159,6 +166,11 @@ class InstanceProcess:
                 cause = "the kernel killed the model's process for lack of memory while it was loading"
                 raise Exhausted(cause, Resource.MEMORY)
             raise Error(f"the model's process {self.describe_exit()} while loading{self.output_tail()}")
+        if plan.preimports:
+            if reason := report.get("wrong_template"):
+                host.launcher.lessons.bar(plan.preimports, reason)
+                raise _WrongTemplate(reason)
+            host.launcher.lessons.learn(plan.preimports, report.pop("imported", ()))
         if "error" in report:
             error = from_wire(report)
             if isinstance(error, Exhausted) and error.resource is Resource.MEMORY and not error.needed:

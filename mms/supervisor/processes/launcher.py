@@ -1,165 +1,119 @@
-"""Gets a process for an instance: forked from a warm template, or a new interpreter."""
+"""Gets a process for an instance: forked from a template, or a new interpreter.
+
+Templates start on first need, and stop when unused.
+"""
 
 import asyncio
 import contextlib
 import logging
-import os
-import pickle
-import socket
+import time
 from dataclasses import dataclass
 
-from mms.core.errors import Error
-from mms.ipc.frames import Header
-from mms.ipc.plan import InstanceSpec
-from mms.supervisor.processes import streams
-from mms.supervisor.processes.children import Child, Children
+from mms.core.errors import Error, Unavailable
+from mms.ipc.plan import Plan
+from mms.ipc.state import StartMode
+from mms.ipc.templates import Preimports, TemplateSpec
+from mms.supervisor.policy.templates import Choice, Lessons
+from mms.supervisor.processes import forks
+from mms.supervisor.processes.children import Children
+from mms.supervisor.processes.forks import Launched
 from mms.supervisor.processes.output import Output
+from mms.supervisor.processes.template import Template, Unfit
 from mms.supervisor.tasks import background
-from mms.system import processes
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",  # OpenBLAS starts its threads on import, and a template must have none.
-    "TF_CPP_MIN_LOG_LEVEL": "2",
-    "GRPC_VERBOSITY": "ERROR",
-}
+_ATTEMPTS = 3
 
 
-@dataclass
-class _Template:
-    child: Child
-    socket: socket.socket
-    output: Output
-    greeting: asyncio.Task[bytes]  # The template sends a byte once it can fork.
+@dataclass(frozen=True)
+class Start:
+    """How an instance's process came to be."""
 
-
-@dataclass
-class Launched:
-    """A process that waits for its spec."""
-
-    child: Child
-    socket: socket.socket
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-
-    async def assign(self, spec: InstanceSpec) -> Header | None:
-        """Its report on the load, or None if it died first."""
-        streams.send(self.writer, {}, pickle.dumps(spec))
-        # Its own children may hold the socket open, so its exit is watched as well.
-        report = asyncio.ensure_future(streams.receive(self.reader))
-        exited = asyncio.ensure_future(self.child.wait())
-        try:
-            await asyncio.wait([report, exited], return_when=asyncio.FIRST_COMPLETED)
-            if report.done() and not report.exception():
-                return report.result()
-            await self.child.wait(2)
-            return None
-        finally:
-            report.cancel()
-            exited.cancel()
+    mode: StartMode
+    text: str  # This says so in words, with the reason.
 
 
 class Launcher:
     def __init__(self, children: Children) -> None:
+        self.lessons = Lessons()
         self._children = children
-        self._templates: dict[str, _Template] = {}
-        self._closed = False
+        self._templates: dict[TemplateSpec, Template] = {}
+        self._kept: set[TemplateSpec] = set()
+        self._is_closed = False
 
-    async def warm(self, kind: str) -> _Template:
-        """Start the template if need be, and wait until it can fork."""
-        for _ in range(2):
-            template = self._templates.get(kind) or self._start_template(kind)
-            if await asyncio.shield(template.greeting):
-                return template
-            await template.child.wait()
-            await asyncio.sleep(0.05)
-        raise Error(f"the {kind} runtime cannot start: {template.output.tail()}")
+    async def warm(self, wanted: Preimports, timeout_s: float) -> None:
+        """Start a template that stays for good. Raises Error."""
+        choice = self.lessons.choose(wanted)
+        self._kept.add(choice.template)
+        await self._template(choice.template).prepare(choice.modules, timeout_s)
 
-    async def launch(
-        self, source: str | Launched | None, environment: dict[str, str], output: Output
-    ) -> Launched:
-        """`source` is a kind of template, a model's own parent process, or None for a new interpreter."""
-        for _ in range(3):  # A template can die with the request still in its socket.
+    async def launch(self, plan: Plan, parent: Launched | None, output: Output) -> tuple[Launched, Start]:
+        """`parent` is the model's own process, with `preload_model`."""
+        for _ in range(_ATTEMPTS):  # A template can die with the request still in its socket.
             with contextlib.suppress(ConnectionError, ProcessLookupError):
-                if not isinstance(source, str):
-                    return await self._launch_from(source, environment, output)
-                # Only Linux hands a template's child to the supervisor.
-                template = await self.warm(source) if processes.IS_LINUX else None
-                return await self._launch_from(template, environment, output)
+                if parent:
+                    start = Start(StartMode.PRELOADED, "forked from a process that has loaded the model")
+                    return await forks.fork(self._children, parent, output), start
+                if not plan.preimports:
+                    start = Start(StartMode.COLD, f"a new interpreter, because {plan.cold_reason}")
+                    return await forks.spawn(
+                        self._children, "mms.instance.main", plan.environment, output
+                    ), start
+                template, choice = await self._prepare(plan.preimports, plan.settings.load_timeout)
+                return await template.fork(output), _start_of(choice)
             await asyncio.sleep(0.05)
         raise Error(f"no process could be started for the model. {output.tail()}")
 
+    def stop_idle(self, idle_s: float, now: float) -> None:
+        for template in self._take_unused(idle_s, now, None):
+            log.info("stopping the %s template, which is unused", template.name)
+            background(template.stop())
+
+    async def free_memory(self, plan: Plan) -> bool:
+        """Stop the unused templates, apart from the one that `plan` needs. Return whether there were any."""
+        needed = self.lessons.choose(plan.preimports).template if plan.preimports else None
+        unused = self._take_unused(0, time.monotonic(), needed)
+        await asyncio.shield(asyncio.gather(*(each.stop() for each in unused)))
+        return bool(unused)
+
     async def close(self) -> None:
-        self._closed = True
-        await asyncio.gather(*(self._children.kill(each.child) for each in self._templates.values()))
+        self._is_closed = True
+        await asyncio.gather(*(each.stop() for each in self._templates.values()))
 
-    async def _launch_from(
-        self, parent: _Template | Launched | None, environment: dict[str, str], output: Output
-    ) -> Launched:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            reader, writer = await asyncio.open_unix_connection(sock=ours)
+    async def _prepare(self, wanted: Preimports, timeout_s: float) -> tuple[Template, Choice]:
+        """Each failure leaves fewer libraries to import, so this ends."""
+        while True:
+            choice = self.lessons.choose(wanted)
+            template = self._template(choice.template)
             try:
-                if parent:
-                    await _ask_to_fork(parent, [theirs.fileno(), output.write_end])
-                    theirs.close()
-                    child = self._children.adopt((await streams.receive(reader))["pid"])
-                else:
-                    child = self._spawn("mms.instance.main", [], theirs, environment, output)
-            except BaseException:
-                writer.close()  # A process that was forked meanwhile exits on this.
-                raise
-        return Launched(child, ours, reader, writer)
+                await template.prepare(choice.modules, timeout_s)
+            except Unfit as unfit:
+                if not choice.template.libraries:
+                    raise Error(unfit.message) from None
+                self.lessons.refuse(wanted, unfit.module, unfit.message)
+            else:
+                return template, choice
 
-    def _spawn(
-        self,
-        module: str,
-        arguments: list[str],
-        control: socket.socket,
-        environment: dict[str, str],
-        output: Output,
-    ) -> Child:
-        return self._children.spawn(
-            processes.python_command(module, *arguments, os.getpid(), control.fileno()),
-            pass_fds=[control.fileno()],
-            stdout=output.write_end,
-            stderr=output.write_end,
-            env={**_DEFAULT_ENVIRONMENT, **os.environ, "PYTHONUNBUFFERED": "1", **environment},
-        )
+    def _template(self, spec: TemplateSpec) -> Template:
+        if self._is_closed:
+            raise Unavailable("The server is stopping.")
+        if spec not in self._templates or self._templates[spec].has_ended:
+            self._templates[spec] = Template(self._children, spec)
+        return self._templates[spec]
 
-    def _start_template(self, kind: str) -> _Template:
-        output = Output(lambda line: log.info("%s template: %s", kind, line))
-        ours, theirs = socket.socketpair()
-        ours.setblocking(False)
-        with theirs:
-            child = self._spawn("mms.instance.template", [kind], theirs, {}, output)
-        output.release()
-        greeting = background(asyncio.get_running_loop().sock_recv(ours, 1))
-        self._templates[kind] = template = _Template(child, ours, output, greeting)
-        background(self._replace_when_dead(kind, template))
-        return template
-
-    async def _replace_when_dead(self, kind: str, template: _Template) -> None:
-        await template.child.wait()
-        del self._templates[kind]
-        await self._children.kill(template.child)
-        was_warm = await template.greeting
-        template.socket.close()
-        template.output.close()
-        if was_warm and not self._closed:
-            ending = processes.describe_exit(template.child.code or 0)
-            log.warning("the %s template %s; replacing it", kind, ending)
-            with contextlib.suppress(Error):  # The next load reports it.
-                await self.warm(kind)
+    def _take_unused(self, idle_s: float, now: float, needed: TemplateSpec | None) -> list[Template]:
+        idle = {spec: template.idle_s(now) for spec, template in self._templates.items()}
+        unused = [spec for spec, seconds in idle.items() if seconds is not None and seconds >= idle_s]
+        taken = [self._templates.pop(spec) for spec in unused if spec not in self._kept and spec != needed]
+        return [each for each in taken if not each.has_ended]
 
 
-async def _ask_to_fork(parent: _Template | Launched, descriptors: list[int]) -> None:
-    while parent.child.code is None:
-        try:
-            socket.send_fds(parent.socket, [b"f"], descriptors)
-            return
-        except BlockingIOError:
-            await asyncio.sleep(0.01)
-    raise ProcessLookupError
+def _start_of(choice: Choice) -> Start:
+    held = ", ".join(choice.holds)
+    text = f"forked from a template with {held}" if held else "forked from a template with no library"
+    if not choice.reason:
+        return Start(StartMode.TEMPLATE, text)
+    rest = "any others" if choice.modules else "its libraries"
+    mode = StartMode.TEMPLATE if choice.modules else StartMode.COLD
+    return Start(mode, f"{text}; it imports {rest} itself, because {choice.reason}")
