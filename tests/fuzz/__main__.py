@@ -12,11 +12,11 @@ import atheris
 from tests.support.system import ROOT
 
 with atheris.instrument_imports(include=["mms", "python_multipart", "tarfile", "zipfile"]):
-    from mms import payloads
+    from mms.payloads import table
     from tests.fuzz.seeds import SEEDS, WORDS
     from tests.fuzz.targets import TARGETS
 
-    payloads.preload()
+    table.preload()
 
 FOLDER = ROOT / "build" / "fuzz"
 
