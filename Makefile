@@ -36,9 +36,9 @@ check-deploy: $(VENV)/.installed-dev
 		--channel conda-forge kubernetes-server kubernetes-client etcd openssl nginx=1.30
 	PATH="$(CURDIR)/build/kubernetes/sbin:$(CURDIR)/build/kubernetes/bin:$$PATH" $(BIN)/pytest tests/deploy/check_manifests.py tests/deploy/test_proxy.py
 
-# The tests that import large frameworks. One of them downloads MiniLM.
-check-models: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m heavy
+# The tests that import large frameworks. They download MiniLM and DistilBERT.
+check-models: $(VENV)/.installed-frameworks
+	MMS_TEST_FRAMEWORKS=1 $(BIN)/pytest -n 2 --dist loadfile -m heavy
 
 # Builds the CPU image from the last commit, and runs it. Needs root, buildah, debootstrap, bubblewrap and curl.
 check-image: $(VENV)/.installed-dev
@@ -70,3 +70,7 @@ $(VENV)/.installed: setup.cfg constraints.txt | $(BIN)/pip
 $(VENV)/.installed-dev: setup.cfg constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable '.[dev]'
 	touch $(VENV)/.installed $@
+
+$(VENV)/.installed-frameworks: tests/frameworks.txt $(VENV)/.installed-dev
+	$(PIP_INSTALL) --requirement $<
+	touch $@

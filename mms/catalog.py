@@ -5,6 +5,9 @@ Names are only shown. Code that must tell models apart asks for a trait.
 """
 
 import enum
+import functools
+import os
+import re
 from dataclasses import dataclass
 
 # Each request has one of these operations. The first three are protocols, and only handlers know the rest.
@@ -24,6 +27,7 @@ class Trait(enum.Flag):
     PORTS = enum.auto()  # Each instance serves TF Serving's REST and gRPC on ports of its own.
     CHILD_SERVER = enum.auto()  # A child process holds the versions, and serves those ports itself.
     USER_CODE = enum.auto()
+    UNPICKLES = enum.auto()  # Its file can hold code, so a request that it had started is not repeated.
     PRELOADS = enum.auto()  # Its instances can be forked from a process that has loaded it.
     JOB_LOAD = enum.auto()  # Each batch job loads it anew, with the job's own configuration.
     FOLLOWS_FILES = enum.auto()  # It reloads its model files by itself, so it reads them in place.
@@ -43,7 +47,11 @@ class RuntimeSpec:
     has_template: bool = True  # The module then has `preload()`, which must start no thread.
     imports: tuple[str, ...] = ()  # With LIBRARY, a template imports these: `MODULE` or `MODULE:NAME`.
     suffixes: tuple[str, ...] = ()  # A file with one of these is a whole model.
-    detection: str = "mms.loading.detection.model_files"  # It has `detect(candidate, row)`.
+    detection: str = "mms.loading.detection.model_files"  # It has `detect(candidate, row)`, or `detect_last`.
+    start: bytes = b""  # A file with one of the AMBIGUOUS_SUFFIXES must start with this pattern.
+    marker: str = ""  # A folder with a file of this name is a whole model.
+    extra: str = ""  # This extra of the package installs `imports`.
+    defaults: tuple[tuple[str, object], ...] = ()  # These settings hold unless a user sets them.
     in_child: "RuntimeSpec | None" = None  # This runs the same files when the instance itself must not.
 
 
@@ -93,6 +101,72 @@ TENSORFLOW = RuntimeSpec(
 )
 ONNX = RuntimeSpec("onnx", "an ONNX model", "mms.instance.runtimes.onnx", suffixes=(".onnx",))
 
+_library = functools.partial(
+    RuntimeSpec,
+    traits=Trait.TENSORS | Trait.LIBRARY,
+    has_template=False,
+    detection="mms.loading.detection.libraries",
+)
+_WITH_CODE = Trait.TENSORS | Trait.LIBRARY | Trait.UNPICKLES
+# A call costs these libraries far more than a row does, so requests that are already waiting run as one.
+_TABULAR = (("device", "cpu"), ("batch_size", 32), ("max_batch_delay", 0.0), ("batch_threads", 1))
+SKLEARN = _library(
+    "sklearn",
+    "a scikit-learn model",
+    "mms.instance.runtimes.sklearn",
+    traits=_WITH_CODE,
+    suffixes=(".joblib", ".pkl", ".pickle", ".skops"),
+    imports=("sklearn", "joblib"),
+    extra="sklearn",
+    defaults=_TABULAR,
+)
+XGBOOST = _library(
+    "xgboost",
+    "an XGBoost model",
+    "mms.instance.runtimes.xgboost",
+    suffixes=(".ubj", ".json", ".bst"),
+    start=rb'\{(\s*"|L\0{7}\x07)learner|binf',
+    imports=("xgboost",),
+    extra="xgboost",
+    defaults=_TABULAR,
+)
+LIGHTGBM = _library(
+    "lightgbm",
+    "a LightGBM model",
+    "mms.instance.runtimes.lightgbm",
+    suffixes=(".lgb", ".txt", ".bst"),
+    start=rb"tree\r?\nversion=",
+    imports=("lightgbm",),
+    extra="lightgbm",
+    defaults=_TABULAR,
+)
+TORCH = _library(
+    "torch",
+    "a PyTorch model",
+    "mms.instance.runtimes.torch",
+    traits=_WITH_CODE,
+    suffixes=(".pt", ".pth", ".pt2"),
+    imports=("torch",),
+    extra="torch",
+)
+MLFLOW = _library(
+    "mlflow",
+    "an MLflow model",
+    "mms.instance.runtimes.mlflow",
+    traits=_WITH_CODE,
+    marker="MLmodel",
+    imports=("mlflow.pyfunc", "pandas"),
+    extra="mlflow",
+)
+HUGGING_FACE = _library(
+    "huggingface",
+    "a Hugging Face model",
+    "mms.instance.runtimes.huggingface",
+    marker="config.json",
+    imports=("torch", "transformers:pipeline"),
+    extra="huggingface",
+)
+
 NO_CODE = ConventionSpec("none", traits=Trait.NONE, operations=())
 SAGEMAKER_TF = ConventionSpec("sagemaker", "mms.instance.conventions.sagemaker_tf")
 WORKFLOW = ConventionSpec(
@@ -115,7 +189,8 @@ CORTEX = ConventionSpec(
 
 # A folder is offered to the conventions and then to the runtimes, in the order of these tables.
 CONVENTIONS = {row.name: row for row in (WORKFLOW, MMS_HANDLE, CORTEX, SAGEMAKER_TF, NO_CODE)}
-RUNTIMES = {row.name: row for row in (TENSORFLOW, TF_SERVING, ONNX, NO_RUNTIME)}
+_LIBRARIES = (MLFLOW, HUGGING_FACE, SKLEARN, XGBOOST, LIGHTGBM, TORCH)
+RUNTIMES = {row.name: row for row in (TENSORFLOW, TF_SERVING, ONNX, *_LIBRARIES, NO_RUNTIME)}
 
 # `curl -T` sends PUT, and a predictor describes itself on GET.
 _INVOKE_ROUTES = (
@@ -137,4 +212,20 @@ PROTOCOLS = {
     )
 }
 
-MODEL_SUFFIXES = tuple(suffix for row in RUNTIMES.values() for suffix in row.suffixes)
+MODEL_SUFFIXES = tuple(dict.fromkeys(suffix for row in RUNTIMES.values() for suffix in row.suffixes))
+TEXT_SUFFIXES = (".json", ".txt")  # Most files with these are no models.
+AMBIGUOUS_SUFFIXES = (*TEXT_SUFFIXES, ".bst")
+
+
+def runtime_of(file: str | os.PathLike[str]) -> RuntimeSpec | None:
+    """The runtime for which this file is a whole model. It may read the file's first bytes."""
+    suffix = os.path.splitext(file)[1]
+    rows = [row for row in RUNTIMES.values() if suffix in row.suffixes]
+    if suffix in AMBIGUOUS_SUFFIXES:
+        try:
+            with open(file, "rb") as opened:
+                head = opened.read(64)
+        except OSError:
+            return None
+        rows = [row for row in rows if re.match(row.start, head)]
+    return next(iter(rows), None)

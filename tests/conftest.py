@@ -15,6 +15,8 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_DEFAULT_REGION="us-east-1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
     NO_GCE_CHECK="true",
     ORT_DISABLE_TELEMETRY="1",
     TF_CPP_MIN_LOG_LEVEL="2",

@@ -52,7 +52,7 @@ async def _check(settings: Settings, paths: Paths, path: str) -> bool:
         assert model.plan
         # The client blocks, and it needs this loop to answer if an instance dies.
         signatures = model.signatures
-        notes = (*model.plan.notes, *batching_notes.of(paths, (each.id for each in model.instances)))
+        notes = (*model.notes, *batching_notes.of(paths, (each.id for each in model.instances)))
         return await asyncio.to_thread(
             _Report(
                 Client(settings, paths),

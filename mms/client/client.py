@@ -94,7 +94,9 @@ class Client(Directory):
         exit_report = self.ask("exit_report", instance_id=instance.id)
         started = exit_report["running"] is None or request_number in exit_report["running"]
         # Once at most, so that one bad input cannot kill every instance.
-        if started and (repeated or (Trait.USER_CODE in model.traits and not model.settings.retry)):
+        if started and (
+            repeated or (model.traits & (Trait.USER_CODE | Trait.UNPICKLES) and not model.settings.retry)
+        ):
             raise Crashed(
                 f"The process of model {model.name} {exit_report['cause']} while running this request."
             ) from None

@@ -29,6 +29,9 @@ class TensorSpec:
         return f"{dtype} {'of any shape' if self.shape is None else list(self.shape)}"
 
 
+TABLE_INPUT = "inputs"  # This is the name of the one matrix in a table's signature.
+
+
 @dataclass(frozen=True, slots=True)
 class Signature:
     name: str
@@ -37,6 +40,8 @@ class Signature:
     defaults: Tensors = field(default_factory=dict)  # These stand in for inputs that a call leaves out.
     omissible: frozenset[str] = frozenset()  # The model has a default for these of its `inputs`.
     optional: dict[str, TensorSpec] = field(default_factory=dict)  # It takes these besides its `inputs`.
+    # A model of tables has these, or () if it knows no names. Its inputs are the columns or a matrix.
+    columns: tuple[str, ...] | None = None
     is_for_invoke: bool = False  # JSON is read for it by the values, and not by TF Serving's rules.
 
     def for_invoke(self) -> "Signature":

@@ -58,6 +58,7 @@ def describe(model: ModelRecord, name: str, versions: list[ModelRecord]) -> dict
         **({"error": error} if (error := model.error or model.reload_error) else {}),
         **({"versions": summaries} if len(versions) > 1 else {}),
         "lastError": model.error or model.reload_error or model.last_error,
+        "notes": [redact(each) for each in model.notes],
         "engine": model.runtime,
         "runtime": "python",
         "minWorkers": settings.min_worker,

@@ -54,6 +54,10 @@ class LoadedModel:
             raise NotFound(f"Model {self._plan.name} is {self._models.noun}, and has no TF Serving API.")
         return _protocol(request.operation)(request, self._models)
 
+    @property
+    def notes(self) -> list[str]:
+        return self._models.notes
+
     def signatures(self) -> dict[str, Any]:
         """The signatures of each model's newest version, in a form that a frame can carry."""
         return {

@@ -73,8 +73,12 @@ def _live(supervisor: int, control: Channel, spec: InstanceSpec, preloaded: Load
         control.send({"can_fork": len(os.listdir("/proc/self/task")) == 1, "imported": imported})
         forking.serve(control.socket, lambda channel: run(supervisor, channel, model))
         return
+    for note in model.notes:
+        print(note)
     running.beat()
-    control.send({"uses_gpu": uses_gpu, "signatures": model.signatures(), "imported": imported})
+    control.send(
+        {"uses_gpu": uses_gpu, "signatures": model.signatures(), "imported": imported, "notes": model.notes}
+    )
     control.socket.settimeout(heartbeat_s(plan.settings.timeout))
     # A handler with one thread keeps the one that loaded it. Otherwise requests stay off the main
     # thread, whose allocations would dirty the heap that is shared with the template.

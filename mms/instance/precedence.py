@@ -77,7 +77,7 @@ class _ImportWatch:
             builtins.__import__ = self._import
 
     def _see(self, package: str) -> None:
-        # Code has to import `os` before it can set anything, and the server has set its own variables by then.
+        # Code has to import `os` before it can set anything, and by then the server has set its own.
         now = dict(os.environ) | self._assigned if self._before is None or package in self._awaited else {}
         if self._before is None:
             self._before = now

@@ -58,7 +58,7 @@ def add(entry: str) -> str | None:
 
 
 def imported_since(count: int, wanted_by: Preimports) -> list[str]:
-    """The modules of libraries, beyond the first `count` in `sys.modules`, that the next template can hold."""
+    """The libraries' modules, beyond the first `count` in `sys.modules`, that a template can hold."""
     if spec is None:
         return []
     folders = [*wanted_by.template.import_path, *packages.site_folders()]

@@ -86,6 +86,7 @@ class ModelRecord:
     runtime: str = NO_RUNTIME.name
     convention: str = NO_CODE.name
     descriptors: bytes = b""  # These describe its own gRPC service.
+    notes: list[str] = field(default_factory=list)
     slots: int = 1
     instances: list[InstanceRecord] = field(default_factory=list)
 

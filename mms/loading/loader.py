@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mms import sources
-from mms.catalog import MODEL_SUFFIXES, Trait
+from mms.catalog import Trait, runtime_of
 from mms.core import logs
 from mms.core.errors import BadRequest, Forbidden, NotFound
 from mms.core.registration import Registration
@@ -152,7 +152,7 @@ class Loader:
         if path.name in GRAPH_FILES:
             return path.parent
         (folder := work / "model").parent.mkdir(exist_ok=True)
-        if path.suffix in MODEL_SUFFIXES:
+        if runtime_of(path):
             folder.mkdir()
             (folder / path.name).symlink_to(path)
         else:

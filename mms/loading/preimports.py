@@ -34,7 +34,7 @@ def find(plan: Plan, detected: DetectedModel, cache: Path) -> Preimports:
         limit = "its handler is an installed module"
     if not limit:
         modules = [*plan.runtime.imports, *detected.imports, *modules, *code.in_functions]
-        if Trait.LIBRARY in plan.traits or pickle_scan.LOADERS & set(map(packages.package_of, modules)):
+        if scripts and pickle_scan.LOADERS & set(map(packages.package_of, modules)):
             modules += (name for file in _pickles(detected) for name in pickle_scan.modules_in(file))
     template = TemplateSpec(
         environment=tuple(sorted(plan.environment.items())),

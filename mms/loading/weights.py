@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from mms.catalog import MODEL_SUFFIXES
+from mms.catalog import MODEL_SUFFIXES, TEXT_SUFFIXES
 from mms.core.units import MIB
 from mms.loading import external_data
 from mms.loading.detected import DetectedModel
@@ -18,7 +18,7 @@ from mms.loading.tree import walk
 
 _SUFFIXES = (
     *(".pt", ".pth", "model.bin", ".safetensors", ".ckpt", ".gguf", ".h5", ".keras", ".params"),
-    *(".pkl", ".pickle", ".joblib", *MODEL_SUFFIXES),
+    *(each for each in MODEL_SUFFIXES if each not in TEXT_SUFFIXES),
 )
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+")
 _MAX_SEARCHED_BYTES = 128 * MIB  # A larger graph usually holds its weights itself.
@@ -26,12 +26,17 @@ _MAX_SEARCHED_BYTES = 128 * MIB  # A larger graph usually holds its weights itse
 
 def weight_bytes(detected: DetectedModel) -> int:
     """The size of the files that must fit in memory. This blocks on the disk."""
-    if detected.servables:
-        versions = (Path(each) for paths in detected.servables.values() for each in paths.values())
-        return sum(_size(file) for each in versions for file in _files_of(each))
+    if not detected.servables:
+        return _largest_set(detected.root)
+    versions = [Path(each) for paths in detected.servables.values() for each in paths.values()]
+    if detected.runtime.marker:
+        return sum(map(_largest_set, versions))
+    return sum(_size(file) for each in versions for file in _files_of(each))
+
+
+def _largest_set(top: Path) -> int:
     sets: Counter[Path] = Counter()
-    listings, _ = walk(detected.root)
-    for folder, listing in listings.items():
+    for folder, listing in walk(top)[0].items():
         for name in listing.files:
             if (whole := _SHARD.sub("", name)).endswith(_SUFFIXES):
                 sets[folder / whole] += _size(folder / name)

@@ -32,7 +32,7 @@ def decode(body: bytes, media: MediaType, target: Target) -> Batch:
     specs = (signature := target.signature().including(files)).inputs
     if specs.keys() - files.keys() or not signature.ignores(files.keys() - specs.keys()):
         raise BadRequest(f"The model needs an .npz file with an array for each input: {sorted(specs)}")
-    return Batch({name: _adapt(_read(files[name]), name, spec) for name, spec in specs.items()})
+    return Batch({name: _adapt(read(files[name]), name, spec) for name, spec in specs.items()})
 
 
 def join(calls: list[Call], name: str, signature: Signature) -> Tensor:
@@ -94,7 +94,7 @@ def _unzip(body: bytes) -> dict[str, bytes]:
     raise TooLarge(f"The .npz file inflates to more than {limit} bytes")
 
 
-def _read(data: bytes) -> Tensor:
+def read(data: bytes) -> Tensor:
     """A view of `data`, so that no header can claim memory that the body does not fill."""
     stream = io.BytesIO(data)
     try:

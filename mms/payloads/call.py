@@ -7,7 +7,8 @@ from typing import TypeAlias
 from mms.core.errors import UnsupportedMediaType
 from mms.core.signature import Batch, Signature, TensorSpec
 
-REQUEST_KEYS = {"instances", "inputs", "examples"}  # Any of these makes an object TF Serving's JSON.
+# Any of these makes an object a request of TF Serving's or MLflow's, and not a record.
+REQUEST_KEYS = {"instances", "inputs", "examples", "dataframe_split", "dataframe_records"}
 
 
 @dataclass(frozen=True, slots=True)

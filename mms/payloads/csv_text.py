@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from mms.core.errors import BadRequest
-from mms.core.signature import Batch, TensorSpec
+from mms.core.signature import Batch, Signature, TensorSpec
 from mms.payloads import csv_fields
 from mms.payloads.call import Call, Target
 from mms.payloads.csv_fields import is_name
@@ -39,11 +39,13 @@ def decode(body: bytes, media: MediaType, target: Target) -> Call:
     delimiter = "\t" if media.name == TSV else None
     text = to_text(body, media)
     declared = media.parameters.get("header", "").lower()  # RFC 4180 defines this parameter.
+    if (signature := tensor_signature(target)) and signature.columns is not None:
+        return _read_table(Rows(text, delimiter, target.takes_one_string()), declared, signature, target)
     target = _with_optional_inputs(target, text, delimiter)
     if _names_its_columns(target, text, delimiter, declared):
         target = dataclasses.replace(target, is_by_name=True)
     rows = Rows(text, delimiter, free_text=target.takes_one_string())
-    if tensor_signature(target) and not target.takes_one_string():
+    if signature and not target.takes_one_string():
         with contextlib.suppress(BadRequest):  # The general reader decides which fault to report.
             if call := _read_numbers(rows, declared, target):
                 return call
@@ -59,6 +61,21 @@ def decode(body: bytes, media: MediaType, target: Target) -> Call:
     spec = target.only_input()
     instances = _plain_instances(data, spec, target) if spec else _named_instances(data, target)
     return from_blocks(in_blocks(instances, len(rows.head[0].fields)), target)
+
+
+def _read_table(rows: Rows, declared: str, signature: Signature, target: Target) -> Batch:
+    from mms.payloads import csv_table
+    from mms.tensors import tables
+
+    has_text = any(each.dtype == "string" for each in signature.inputs.values())
+    if not has_text and declared != "present" and _DATA_START.match(rows.text):
+        with contextlib.suppress(BadRequest):
+            if (call := _read_numbers(rows, declared, target)) and not mismatch(
+                {name: each.shape for name, each in call.tensors.items()}, signature
+            ):
+                return call
+    table = csv_table.read(rows, declared, signature.columns or (), has_text)
+    return Batch(tables.to_tensors(table, signature), by_rows=True)
 
 
 def _with_optional_inputs(target: Target, text: str, delimiter: str | None) -> Target:

@@ -67,14 +67,19 @@ def decode(body: bytes, media_type: media.MediaType, target: Target) -> Call:
     return Batch({name: arrays.join(each, name, signature) for name, each in calls.items()})
 
 
-def _type_of(part: Part, target: Target) -> str:
+def declared_type(part: Part) -> str | None:
+    """What its header or its file's name says, if either is clear."""
     declared = media.parse_media_type(part.content_type or "").name
     if declared in (media.MULTIPART, media.URL_ENCODED):
         raise BadRequest(f"Form field {part.name!r:.80} is itself a form")
     if part.content_type and declared not in _VAGUE_TYPES:
         return part.content_type
-    if by_name := _EXTENSIONS.get(PurePosixPath(part.filename or "").suffix.lower()):
-        return by_name
+    return _EXTENSIONS.get(PurePosixPath(part.filename or "").suffix.lower())
+
+
+def _type_of(part: Part, target: Target) -> str:
+    if declared := declared_type(part):
+        return declared
     is_string = target.takes_one_string()
     if is_string and (part.filename or part.name in target.signature().inputs):
         return media.BYTES

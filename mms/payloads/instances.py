@@ -33,6 +33,8 @@ def from_blocks(blocks: Iterator[list[Any]], target: Target) -> Call:
     from mms.payloads.arrays import concatenate
     from mms.tensors.json_predict import decode_inputs
 
+    if signature.columns is not None:  # A record may lack a key that only a later block has.
+        return from_request({"instances": list(chain.from_iterable(blocks))}, target)
     head: list[Any] = []
     parts, count = [], 0
     for block in chain([next(blocks, [])], blocks):

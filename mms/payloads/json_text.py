@@ -17,7 +17,7 @@ from mms.payloads.text import BLOCK_SIZE, to_text
 
 _MAX_DEPTH = 100
 _QUICK_FROM_LENGTH = 256  # Below this, setting up NumPy costs more than it saves.
-_REQUEST_START = re.compile(rb'\s*\{\s*"(?:instances|inputs|examples|signature_name)"')
+_REQUEST_START = re.compile(rb'\s*\{\s*"(?:instances|inputs|examples|signature_name|dataframe_\w+)"')
 _INSTANCE_LIST = re.compile(r'\{\s*"instances"\s*:\s*\[(.*)\]\s*\}', re.DOTALL)
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")  # Files that were joined have U+FEFF between their values.
 _NOT_SPACE = re.compile(r"\S")
@@ -81,7 +81,7 @@ def is_one_request(body: bytes) -> bool:
 
 def _read_quickly(text: str, target: Target) -> Batch | None:
     signature = tensor_signature(target)
-    if signature is None:
+    if signature is None or signature.columns is not None:
         return None
     from mms.payloads import json_lines
 

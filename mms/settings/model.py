@@ -61,6 +61,19 @@ class ModelSettings:
         "MODULE[:FUNCTION]",
         "A multi-model-server handler. Default: the one in the manifest.",
     )
+    signature_name: str | None = setting(
+        None,
+        text,
+        "NAME",
+        "The signature that the invoke routes use unless a request names one, such as `predict_proba`.",
+    )
+    task: str | None = setting(
+        None,
+        text,
+        "TASK",
+        "A Hugging Face model's pipeline. Default: by its architecture.",
+        variables={"HF_TASK": None},
+    )
     decode_input_request: bool = setting(
         True,
         boolean,

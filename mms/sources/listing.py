@@ -5,10 +5,12 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from mms.catalog import TEXT_SUFFIXES, runtime_of
 from mms.core.names import NAME
 from mms.sources import local, threads
 from mms.sources.snapshots import SUFFIXES, Snapshot, is_hidden
 from mms.sources.source import Source, source_of
+from mms.sources.urls import is_remote
 
 T = TypeVar("T")
 
@@ -52,9 +54,14 @@ def _models(
         child.removesuffix(form): f"{base}/{child.removesuffix('/')}"
         for form in reversed(_FORMS)
         for child in present
-        if child.endswith(form)
+        if child.endswith(form) and (form not in TEXT_SUFFIXES or _may_be_model(f"{base}/{child}"))
     }
     names = [name for name in sorted(found) if name and not is_hidden(name) and not name.endswith(_TEMPORARY)]
     for name in itertools.filterfalse(NAME.fullmatch, names):
         misnamed(name)
     return {name: found[name] for name in names if NAME.fullmatch(name)}
+
+
+def _may_be_model(url: str) -> bool:
+    """Looking into a bucket's objects would cost a request for each."""
+    return is_remote(url) or bool(runtime_of(local.path_of(url)))

@@ -6,12 +6,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mms.catalog import MODEL_SUFFIXES
+from mms.catalog import MODEL_SUFFIXES, TEXT_SUFFIXES
 from mms.core import logs
 from mms.core.errors import Conflict, TooLarge
 
 MAX_FILES = 100_000
-SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".mar", *MODEL_SUFFIXES)  # Such a file is a whole model.
+# A file with one of these can be a whole model.
+SUFFIXES = (
+    ".tar.gz",
+    ".tgz",
+    ".tar",
+    ".zip",
+    ".mar",
+    *sorted(MODEL_SUFFIXES, key=TEXT_SUFFIXES.__contains__),
+)
 
 
 class File(NamedTuple):

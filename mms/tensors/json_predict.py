@@ -1,12 +1,14 @@
 """The inputs in the body of a `:predict` request."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from mms.core.errors import InvalidArgument, StatusError
-from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors
+from mms.core.signature import TABLE_INPUT, Signature, Tensors
+from mms.tensors import tables
 from mms.tensors.json_decoding import element_error, is_base64, stack_rows, to_tensor
 from mms.tensors.json_parsing import parse, parse_packed, preview
 
@@ -31,17 +33,19 @@ def decode_body(body: bytes, find: Callable[[str], Signature]) -> tuple[dict[str
 
 
 def signature_name(request: Any) -> str:
-    """The signature that a parsed request asks for. Checks that the request is an object."""
+    """The signature that a parsed request names, or "". Checks that the request is an object."""
     if type(request) is not dict:
         raise InvalidArgument(f"JSON Value: {preview(request)} Is not object")
     name = request.get("signature_name", "")
     if type(name) is not str:
         raise InvalidArgument("'signature_name' key must be a string value.")
-    return name or DEFAULT_SIGNATURE
+    return name
 
 
 def decode_inputs(request: dict[str, Any], signature: Signature, first_row: int = 0) -> Tensors:
     """Messages number the instances from `first_row`."""
+    if signature.columns is not None and signature.is_for_invoke:
+        return _decode_table(request, signature)
     if not signature.inputs:
         raise InvalidArgument(f"Failed to get input map for signature: {signature.name}")
     if "instances" in request:
@@ -53,6 +57,18 @@ def decode_inputs(request: dict[str, Any], signature: Signature, first_row: int 
     if "inputs" in request:
         return _decode_columns(request["inputs"], signature)
     raise InvalidArgument("Missing 'inputs' or 'instances' key")
+
+
+def _decode_table(request: dict[str, Any], signature: Signature) -> Tensors:
+    rows, spec = request.get("instances"), signature.inputs.get(TABLE_INPUT)
+    if spec and spec.dtype == "float64" and len(request) == 1 and rows is not None:
+        with contextlib.suppress(StatusError):  # Most requests are plain rows of numbers.
+            if (matrix := to_tensor(rows, "float64", by_value=True)).size and spec.shape == (
+                -1,
+                *matrix.shape[1:],
+            ):
+                return {TABLE_INPUT: matrix}
+    return tables.to_tensors(tables.from_json(request), signature)
 
 
 def _decode_rows(instances: Any, signature: Signature, first_row: int) -> Tensors:

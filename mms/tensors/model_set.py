@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from mms.core.errors import Code, InvalidArgument
 from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensors, callable_names, find_signature
 from mms.core.tfs_routes import Route, not_found
-from mms.tensors.runtime import Runtime
+from mms.tensors.runtime import Runtime, TakesDocuments
 
 if TYPE_CHECKING:
     from mms.tensors.batching import BatchPolicy
@@ -30,12 +30,12 @@ class Servable:
 
     def invoke_signature(self, name: str = DEFAULT_SIGNATURE) -> Signature:
         """A model's only signature is also its default. Raises Error."""
-        if name == DEFAULT_SIGNATURE and name not in self._for_invoke:
+        if name not in self._for_invoke:
             raise InvalidArgument(
                 f'Serving signature name: "{name}" not found in signature def.'
-                f" Send JSON with a signature_name, one of {', '.join(callable_names(self.signatures))}"
+                f" The signature_name can be one of {', '.join(callable_names(self.signatures))}"
             )
-        return find_signature(self._for_invoke, name)
+        return self._for_invoke[name]
 
     def run(
         self, name: str, inputs: Tensors, deadline: float | None = None, outputs: Sequence[str] = ()
@@ -126,6 +126,9 @@ class ModelSet:
 
     def __init__(self, noun: str, default: str = "", single_model: bool = False) -> None:
         self.noun, self.default, self.single_model = noun, default, single_model
+        self.default_signature = DEFAULT_SIGNATURE  # This is for the invoke routes.
+        self.takes_documents = False
+        self.notes: list[str] = []  # These tell a user what may be wrong with a model that has loaded.
         self.child: ChildServer | None = None
         self.versions: dict[str, Versions] = {}
         self.fault: str | None = (
@@ -133,6 +136,7 @@ class ModelSet:
         )
 
     def add(self, servable: Servable) -> None:
+        self.takes_documents = isinstance(servable.runtime, TakesDocuments)
         versions = self.versions.setdefault(servable.name, Versions())
         versions.serving = {**versions.serving, servable.version: servable}
         versions.history = {**versions.history, servable.version: VersionStatus(State.AVAILABLE)}

@@ -1,7 +1,7 @@
 """What a framework has to offer, so that every protocol can serve its models."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mms.core.signature import Signature, Tensors
 
@@ -37,4 +37,19 @@ class TfServingNative:
     @property
     def signature_defs(self) -> dict[str, Any]:
         """The SignatureDefs by name, in protobuf's JSON form."""
+        raise NotImplementedError
+
+
+class Blob(NamedTuple):
+    is_image: bool  # Otherwise it is audio.
+    data: bytes
+
+
+class TakesDocuments:
+    """The base of runtimes whose library has a request format of its own, for the invoke routes."""
+
+    csv_columns: tuple[Sequence[str], bool] = ((), False)  # These are its names, and whether any is text.
+
+    def answer(self, document: Any, signature: str) -> Any:
+        """From what `payloads.documents` decodes, to a value that JSON can hold. Raises Error."""
         raise NotImplementedError

@@ -122,6 +122,8 @@ SCHEMAS = {
             "id": TEXT,
             "status": _enum(InstanceState),
             "startTime": TEXT | {"format": "date-time"},
+            "startMode": noted(_nullable(TEXT), "template, preloaded or cold."),
+            "start": noted(_nullable(TEXT), "The same in words, with the reason."),
             "memoryUsage": noted(INTEGER, "Proportional set size, in bytes."),
             **dict.fromkeys(("pid", "restPort", "grpcPort", "gpu", "gpuMemoryUsage"), _nullable(INTEGER)),
         }
@@ -132,6 +134,7 @@ SCHEMAS = {
             **_NAMED,
             "status": _STATUS,
             "lastError": noted(_nullable(TEXT), "The latest failure, also once the model has recovered."),
+            "notes": noted(array(TEXT), "How it was loaded, and what may be wrong."),
             "engine": _nullable(TEXT),
             "runtime": TEXT,
             **dict.fromkeys(("minWorkers", "maxWorkers", "batchSize"), INTEGER),

@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Iterator
 from importlib import import_module
+from types import ModuleType
 
-from mms.catalog import CONVENTIONS, RUNTIMES
+from mms.catalog import CONVENTIONS, RUNTIMES, RuntimeSpec
 from mms.loading.detected import Candidate, DetectedModel
 from mms.loading.tree import numbered_folders
 
@@ -18,7 +19,13 @@ def detect(candidate: Candidate) -> DetectedModel | None:
         inside = dataclasses.replace(candidate, folder=folder, root=folder)
         if detected := next(filter(None, _readings(inside)), None):
             return dataclasses.replace(detected, version=str(int(versions[0])))
-    return None
+    # A library's files come last, because they are most often a handler's data.
+    late = (each for each in dict.fromkeys(_runtime_modules().values()) if hasattr(each, "detect_last"))
+    return next(filter(None, (each.detect_last(candidate) for each in late)), None)
+
+
+def _runtime_modules() -> dict[RuntimeSpec, ModuleType]:
+    return {row: import_module(row.detection) for row in RUNTIMES.values() if row.detection}
 
 
 def _readings(candidate: Candidate) -> Iterator[DetectedModel | None]:
@@ -26,6 +33,6 @@ def _readings(candidate: Candidate) -> Iterator[DetectedModel | None]:
     conventions = [import_module(row.detection) for row in CONVENTIONS.values() if row.detection]
     yield from (each.detect(candidate) for each in conventions)
     yield from (
-        import_module(row.detection).detect(candidate, row) for row in RUNTIMES.values() if row.detection
+        each.detect(candidate, row) for row, each in _runtime_modules().items() if hasattr(each, "detect")
     )
     yield from (each.detect_last(candidate) for each in conventions if hasattr(each, "detect_last"))

@@ -20,21 +20,21 @@ def detect(candidate: Candidate, runtime: RuntimeSpec) -> DetectedModel | None:
     usual = f"model{files[0].suffix}"
     # Hugging Face keeps quantised variants beside the model itself.
     chosen = [file for file in files if file.name == usual or file.with_name(usual) not in files]
-    versions = _versions(chosen)
+    versions = versions_of(chosen)
     if not versions:
         raise BadRequest(
-            f"ambiguous layout: found {_show(files, root)}; expected one {files[0].suffix} file, one called "
+            f"ambiguous layout: found {show(files, root)}; expected one {files[0].suffix} file, one called "
             f"{usual} beside the others, or VERSION/{usual}. A file's own path also loads"
         )
     found = layout.survey(candidate.folder, candidate.name, candidate.single_model)
     notes = list(found.warnings)
     if ignored := [file for file in files if file not in chosen]:
-        notes.append(f"ignoring {_show(ignored, root)}; serving {_show(chosen, root)}")
+        notes.append(f"ignoring {show(ignored, root)}; serving {show(chosen, root)}")
     detected = DetectedModel(found.root, runtime, {candidate.name: versions}, notes=tuple(notes))
     return with_script(detected, found.code, candidate)
 
 
-def _versions(files: list[Path]) -> dict[int, str] | None:
+def versions_of(files: list[Path]) -> dict[int, str] | None:
     if all(file.parent.name.isdecimal() and file.parent.parent == files[0].parent.parent for file in files):
         numbered = {int(file.parent.name): str(file) for file in files}
         if len(numbered) == len(files) and max(numbered) < 2**63:
@@ -42,5 +42,5 @@ def _versions(files: list[Path]) -> dict[int, str] | None:
     return {1: str(files[0])} if len(files) == 1 else None
 
 
-def _show(files: Iterable[Path], root: Path) -> str:
+def show(files: Iterable[Path], root: Path) -> str:
     return ", ".join(str(file.relative_to(root)) for file in files)

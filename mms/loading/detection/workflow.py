@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mms import sources
-from mms.catalog import WORKFLOW
+from mms.catalog import WORKFLOW, runtime_of
 from mms.core.errors import BadRequest
 from mms.core.registration import Registration
 from mms.core.text import decode_text
@@ -49,7 +49,7 @@ def detect(candidate: Candidate) -> DetectedModel | None:
 
 
 def from_file(file: Path) -> DetectedModel | None:
-    if file.suffix not in _SUFFIXES or not os.path.isfile(file):
+    if file.suffix not in _SUFFIXES or not os.path.isfile(file) or runtime_of(file):
         return None
     if file.stat().st_size > MIB:
         raise BadRequest(f"{file.name} is too large for a workflow's definition, whose limit is 1 MiB")

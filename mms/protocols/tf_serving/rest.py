@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from mms.core.errors import InvalidArgument
-from mms.core.signature import Batch, Signature, Tensors, find_signature
+from mms.core.signature import DEFAULT_SIGNATURE, Batch, Signature, Tensors, find_signature
 from mms.core.tfs_routes import Route, parse_route
 from mms.ipc.messages import Request, Response
 from mms.protocols.tf_serving import metadata
@@ -49,7 +49,7 @@ def predict(models: ModelSet, route: Route, body: bytes, deadline: float | None)
 
     def find(name: str) -> Signature:
         found.append(models.get(route.name, route.version, route.label))
-        return find_signature(found[0].signatures, name)
+        return find_signature(found[0].signatures, name or DEFAULT_SIGNATURE)
 
     request, signature, inputs = decoder()(body, find)
     return Batch(found[0].run(signature.name, inputs, deadline), "instances" in request)

@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 
 from mms.core.errors import InvalidArgument
+from mms.core.signature import DEFAULT_SIGNATURE
 from mms.core.tfs_routes import Route
 from mms.protocols.tf_serving.examples import classify, regress
 from mms.protocols.tf_serving.protos import classification_pb2, regression_pb2
@@ -38,7 +39,7 @@ def serve(models: ModelSet, route: Route, body: bytes, deadline: float | None) -
 def _decode(body: bytes, request: Any) -> Any:
     """Fill and return an empty request."""
     document = parse(body)
-    request.model_spec.signature_name = _text(signature_name(document))
+    request.model_spec.signature_name = _text(signature_name(document) or DEFAULT_SIGNATURE)
     if "context" in document:
         target = request.input.example_list_with_context
         _fill_example(target.context, document["context"])

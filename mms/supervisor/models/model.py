@@ -78,6 +78,12 @@ class Model:
         reports = (each.process.report for each in self.instances)
         return next((each["signatures"] for each in reports if each), {})
 
+    @property
+    def notes(self) -> list[str]:
+        """What a user should know about how it was loaded."""
+        reported = next((each.process.report for each in self.instances if each.process.report), {})
+        return [*(self.plan.notes if self.plan else ()), *reported.get("notes", ())]
+
     def last_served(self) -> float:
         return self.pool.last_served() if self.pool else 0.0
 
@@ -105,6 +111,7 @@ class Model:
             runtime=(plan.runtime if plan else NO_RUNTIME).name,
             convention=(plan.convention if plan else NO_CODE).name,
             descriptors=plan.descriptors if plan else b"",
+            notes=self.notes,
             slots=plan.slots if plan else 0,
             instances=[instance.record() for instance in self.instances],
         )

@@ -57,9 +57,8 @@ class Launcher:
                     return await forks.fork(self._children, parent, output), start
                 if not plan.preimports:
                     start = Start(StartMode.COLD, f"a new interpreter, because {plan.cold_reason}")
-                    return await forks.spawn(
-                        self._children, "mms.instance.main", plan.environment, output
-                    ), start
+                    process = await forks.spawn(self._children, "mms.instance.main", plan.environment, output)
+                    return process, start
                 template, choice = await self._prepare(plan.preimports, plan.settings.load_timeout)
                 return await template.fork(output), _start_of(choice)
             await asyncio.sleep(0.05)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import time
 from collections.abc import Sequence
 
@@ -121,6 +122,8 @@ class Template:
             assert self._output
             await self.stop()
             self._output.close()
+            if process.child.code == -signal.SIGKILL and not self._spec.libraries:
+                raise ProcessLookupError  # Nothing that it did can explain this.
             ending = processes.describe_exit(process.child.code or 0)
             raise Unfit(f"the {self.name} template {ending}. {self._output.tail()}".strip())
         if "problem" in report:

@@ -101,7 +101,7 @@ class Disk:
         )
 
     async def _unpack(self, copy: Copy, file: Path, keep: Model | None) -> None:
-        if file.suffix in MODEL_SUFFIXES:
+        if file.suffix in MODEL_SUFFIXES:  # Detection says so if it is no model after all.
             file.parent.rename(copy.folder)
             return
         settings = self._host.settings

@@ -1,0 +1,128 @@
+"""A model that takes a table, whichever library made it."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mms.core.errors import Error, InvalidArgument
+from mms.core.signature import DEFAULT_SIGNATURE, TABLE_INPUT, Tensor, Tensors, TensorSpec
+from mms.instance.runtimes.library import LibraryModel, dtype_of, to_tensor
+from mms.tensors import tables
+
+PROBABILITIES = "predict_proba"
+
+
+@dataclass
+class Features:
+    """What a model knows of its columns."""
+
+    names: Sequence[str] = ()
+    width: int = -1
+    text: Collection[str] = ()
+    free_text: Collection[str] = ()  # In these, an empty text is not a missing value.
+    categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # These need pandas' own type.
+    needs_frame: bool = False
+
+
+class TableModel(LibraryModel):
+    """`methods` are its signatures, and the first is the default. `classes` are those of a classifier."""
+
+    def __init__(
+        self,
+        features: Features,
+        methods: Mapping[str, Callable[[Any], Any]],
+        classes: Any = None,
+        predicts_classes: bool = True,
+    ) -> None:
+        super().__init__()
+        self._predicts_classes = predicts_classes
+        self._features = features
+        self._methods = {DEFAULT_SIGNATURE: next(iter(methods.values())), **methods}
+        self._classes = None if classes is None else to_tensor(classes)
+        self._pandas = _import_pandas() if features.needs_frame or features.categories else None
+        self.signatures = {
+            name: tables.signature_of(
+                name, features.names, features.width, features.text, self._outputs(name)
+            )
+            for name in self._methods
+        }
+
+    def run(self, signature: str, inputs: Tensors, deadline: float | None, outputs: Sequence[str]) -> Tensors:
+        table = self._table(inputs, self.signatures[signature].inputs)
+        with self.calling():
+            result = to_tensor(self._methods[signature](table))
+        if signature != PROBABILITIES or self._classes is None:
+            return {"predictions": result}
+        both = {"classes": np.tile(self._classes, (len(result), 1)), "probabilities": result}
+        return {name: both[name] for name in outputs}
+
+    def _outputs(self, signature: str) -> dict[str, TensorSpec]:
+        is_numeric = signature == "transform" or (signature != PROBABILITIES and not self._predicts_classes)
+        if self._classes is None or is_numeric:
+            return {"predictions": TensorSpec("float64", None)}
+        if signature != PROBABILITIES:
+            return {"predictions": TensorSpec(dtype_of(self._classes), None)}
+        shape = (-1, len(self._classes))
+        return {
+            "classes": TensorSpec(dtype_of(self._classes), shape),
+            "probabilities": TensorSpec("float64", shape),
+        }
+
+    def _table(self, inputs: Tensors, specs: Mapping[str, TensorSpec]) -> Any:
+        features = self._features
+        for name, spec in specs.items():
+            given, shape = inputs[name], spec.shape or ()
+            is_right_width = given.ndim == len(shape) and (shape[-1] in (-1, given.shape[-1]))
+            if not is_right_width or given.dtype.hasobject != (spec.dtype == "string"):
+                raise InvalidArgument(
+                    f"Input {name} must be {spec}, not {dtype_of(given)} {list(given.shape)}"
+                )
+        if features.text:
+            columns = {name: self._column(name, inputs[name]) for name in features.names}
+        elif self._pandas and features.categories:
+            columns = dict(zip(features.names, inputs[TABLE_INPUT].T, strict=True))
+        else:
+            matrix = inputs[TABLE_INPUT].astype(np.float64)  # It is copied, because a model may write to it.
+            return (
+                self._pandas.DataFrame(matrix, columns=features.names, copy=False) if self._pandas else matrix
+            )
+        if len(set(map(len, columns.values()))) > 1:
+            raise InvalidArgument("The columns must have the same length")
+        if not self._pandas:
+            is_lone_text = list(features.free_text) == [TABLE_INPUT]
+            return columns[TABLE_INPUT].tolist() if is_lone_text else np.column_stack(list(columns.values()))
+        for name, known in features.categories.items():
+            codes = self._pandas.Index(known).get_indexer(columns[name])  # One that is unknown is missing.
+            columns[name] = self._pandas.Categorical.from_codes(codes, known)
+        return self._pandas.DataFrame(columns)
+
+    def _column(self, name: str, tensor: Tensor) -> Tensor:
+        if name not in self._features.text:
+            return tensor
+        empty = "" if name in self._features.free_text else math.nan
+        return np.fromiter((each.decode(errors="replace") or empty for each in tensor), object, len(tensor))
+
+
+def by_class(predict: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
+    """A booster of two classes gives only the probability of the second."""
+
+    def probabilities(table: Any) -> Tensor:
+        result = predict(table)
+        return np.column_stack([1 - result, result]) if result.ndim == 1 else result
+
+    return probabilities
+
+
+def has_text(values: Any) -> bool:
+    return any(isinstance(each, str) for each in values)
+
+
+def _import_pandas() -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise Error("this model takes named columns, and needs pandas: pip install pandas") from None
+    return pandas

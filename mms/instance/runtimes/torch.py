@@ -1,0 +1,153 @@
+"""PyTorch modules: TorchScript, `torch.export` programs, and whole modules that were pickled."""
+
+import inspect
+import itertools
+import json
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mms.core.errors import Error, InvalidArgument
+from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensor, Tensors, TensorSpec
+from mms.instance import gpu
+from mms.instance.runtimes.library import LibraryModel, to_tensor, version_notes
+from mms.ipc.plan import InstanceSpec
+
+_OUTPUT = "output"
+_MAX_GUESSED_INPUTS = 4
+
+
+def load(path: str, spec: InstanceSpec) -> "Module":
+    device, file = device_of(spec), Path(path)
+    names = zipfile.ZipFile(file).namelist() if zipfile.is_zipfile(file) else []
+    with warnings.catch_warnings(action="ignore"):
+        if any(each.endswith("/constants.pkl") for each in names):
+            module = torch.jit.load(file, device).eval()
+            arguments = module.forward.schema.arguments[1:]
+            return Module(module, device, {each.name: each.has_default_value() for each in arguments})
+        if any(each.endswith(("/archive_format", "serialized_exported_program.json")) for each in names):
+            return _load_exported(file, device, names)
+        module = torch.load(file, device, weights_only=False)
+    if not isinstance(module, torch.nn.Module):
+        raise Error(
+            f"{file.name} holds a {type(module).__name__}, such as weights alone. Save the model"
+            " with torch.export.save or torch.jit.save, or add a handler that builds it"
+        )
+    parameters = inspect.signature(module.forward).parameters.values()
+    named = (each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD)
+    return Module(module.eval(), device, {each.name: each.default is not each.empty for each in named})
+
+
+def device_of(spec: InstanceSpec) -> str:
+    if spec.device.is_gpu and torch.cuda.is_available():
+        return "cuda"
+    gpu.fall_back_to_cpu(spec.device, f"PyTorch {torch.__version__} cannot start CUDA")
+    return "cpu"
+
+
+def _load_exported(file: Path, device: str, names: list[str]) -> "Module":
+    described = next((each for each in names if each.endswith("/models/model.json")), None)
+    saved = json.loads(zipfile.ZipFile(file).read(described)).get("torch_version") if described else None
+    notes = version_notes("torch", saved, torch.__version__)
+    try:
+        with file.open("rb") as opened:  # Given a path, it insists on the suffix .pt2.
+            program = torch.export.load(opened)
+    except (RuntimeError, KeyError) as error:
+        raise Error(". ".join([*notes, f"PyTorch cannot load {file.name}: {error}"])) from None
+    if device != "cpu":
+        from torch.export.passes import move_to_device_pass
+
+        program = move_to_device_pass(program, device)
+    examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+    examples = {name: examples.get(name) for name in program.graph_signature.user_inputs}
+    if not all(isinstance(each, torch.Tensor) for each in examples.values()):
+        raise Error("only a program whose inputs are all tensors can be served; use a Python handler")
+    layout = program.call_spec.in_spec
+    runnable = program.module()
+
+    def call(**inputs: Any) -> Any:
+        arguments, keywords = layout.unflatten([inputs[name] for name in examples])
+        return runnable(*arguments, **keywords)
+
+    model = Module(call, device, dict.fromkeys(examples, False), examples)
+    model.notes += notes
+    return model
+
+
+class Module(LibraryModel):
+    """`arguments` says for each name whether it has a default. Only an exported program has `examples`."""
+
+    def __init__(
+        self, module: Any, device: str, arguments: dict[str, bool], examples: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__()
+        self._module, self._device = module, device
+        if examples:
+            self._types = {name: each.dtype for name, each in examples.items()}
+            specs = {name: _spec_of(each) for name, each in examples.items()}
+        else:
+            weights = next(
+                (each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32
+            )
+            self._types = dict.fromkeys(arguments, weights)
+            specs = dict.fromkeys(arguments, TensorSpec("float64", None))  # This holds indices exactly too.
+        self._is_typed = bool(examples)
+        inputs = {name: specs[name] for name, has_default in arguments.items() if not has_default}
+        optional = {name: spec for name, spec in specs.items() if name not in inputs}
+        outputs = {_OUTPUT: TensorSpec("float32", None)}
+        self.signatures = {
+            DEFAULT_SIGNATURE: Signature(DEFAULT_SIGNATURE, inputs, outputs, optional=optional)
+        }
+
+    def run(self, signature: str, inputs: Tensors, deadline: float | None, outputs: Sequence[str]) -> Tensors:
+        if text := [name for name, each in inputs.items() if each.dtype.hasobject]:
+            raise InvalidArgument(f"Input {text[0]} must be numbers")
+        with self.calling(RuntimeError, AssertionError, torch.jit.Error), torch.no_grad():
+            try:
+                result = self._call(inputs, self._types)
+            except (RuntimeError, IndexError) as error:
+                result = self._call_with_integers(inputs, error)
+        return dict(_flattened(_OUTPUT, result))
+
+    def _call(self, inputs: Tensors, types: Mapping[str, Any]) -> Any:
+        tensors = {
+            name: torch.tensor(each, dtype=types[name], device=self._device) for name, each in inputs.items()
+        }
+        return self._module(**tensors)
+
+    def _call_with_integers(self, inputs: Tensors, error: Exception) -> Any:
+        """TorchScript does not declare its types, so inputs that may be indices are tried as such."""
+        whole = [name for name, each in inputs.items() if (each == np.trunc(each)).all()]
+        if not self._is_typed and "long" in str(error).lower() and len(whole) <= _MAX_GUESSED_INPUTS:
+            for count in range(1, len(whole) + 1):
+                for chosen in itertools.combinations(whole, count):
+                    try:
+                        return self._call(inputs, self._types | dict.fromkeys(chosen, torch.int64))
+                    except (RuntimeError, IndexError) as later:
+                        error = error if "long" in str(later).lower() else later
+        raise error
+
+
+def _spec_of(example: Any) -> TensorSpec:
+    dtype = str(example.dtype).removeprefix("torch.")
+    shape = tuple(size if isinstance(size, int) else -1 for size in example.shape)
+    return TensorSpec("float32" if dtype in ("float16", "bfloat16") else dtype, shape)
+
+
+def _flattened(name: str, result: Any) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(result, Mapping):
+        for key, each in result.items():
+            yield from _flattened(str(key) if name == _OUTPUT else f"{name}_{key}", each)
+    elif isinstance(result, tuple | list):
+        for place, each in enumerate(result):
+            yield from _flattened(f"{name}_{place}", each)
+    elif isinstance(result, torch.Tensor):
+        is_half = result.dtype in (torch.float16, torch.bfloat16)
+        yield name, to_tensor((result.float() if is_half else result).detach().cpu().numpy())
+    elif result is not None:
+        yield name, to_tensor(result)
