@@ -26,7 +26,7 @@ fuzz: $(VENV)/.installed-dev
 	$(PIP_INSTALL) --quiet atheris
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
-bench: $(VENV)/.installed
+bench: $(VENV)/.installed-frameworks
 	$(PIP_INSTALL) --quiet uv
 	$(BIN)/python -m benchmarks $(ONLY:%=--only %) $(PEERS:%=--peers %) $(ROUNDS:%=--rounds %) $(DURATION:%=--duration %)
 

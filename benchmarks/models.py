@@ -25,6 +25,8 @@ class Model:
     x: Array
     y: Array  # the right answer to `x`
     saved_model: Path | None = None  # None is `x / 2 + 2` in Python
+    file: Path | None = None  # what a library has saved
+    has_handler: bool = True  # `mms` can also serve a `file` without one
     scripted: bool = False  # behind `input_handler` and `output_handler`
     settings: Mapping[str, object] = field(default_factory=dict)  # for `mms` only
 
@@ -38,15 +40,26 @@ def python_model() -> Model:
 
 
 def saved_model(name: str) -> Model:
+    folder, x, y = _built("build_model", name)
+    return Model(name, x, y, folder / "1")
+
+
+def library_model(name: str) -> Model:
+    """Its `x` is one row, or the codes of a text."""
+    folder, x, y = _built("build_library_model", name)
+    return Model(name, x, y, file=next(folder.glob("model*")))
+
+
+def _built(builder: str, name: str) -> tuple[Path, Array, Array]:
     """Built on first use, in another process: this one must not share pages with a measured server."""
     folder = WORKSPACE / "models" / name
     if not (folder / "sample.npz").exists():
-        command = [sys.executable, "-m", "benchmarks.build_model", name, str(folder)]
+        command = [sys.executable, "-m", f"benchmarks.{builder}", name, str(folder)]
         build = subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, text=True)
         if build.returncode:
             raise Failure(f"could not build the model {name}: {build.stderr[-500:]}")
     with np.load(folder / "sample.npz") as sample:
-        return Model(name, sample["x"], sample["y"], folder / "1")
+        return folder, sample["x"], sample["y"]
 
 
 def encode(x: Array, content_type: str) -> bytes:

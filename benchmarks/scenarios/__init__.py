@@ -5,9 +5,13 @@ from benchmarks.scenarios import (
     density,
     fairness,
     fleet,
+    forests,
+    libraries,
     payloads,
     python,
     resnet,
+    restart,
+    rows,
     scripted,
     small,
     store,
@@ -26,5 +30,9 @@ SCENARIOS = {
         batching.SCENARIO,
         payloads.SCENARIO,
         store.SCENARIO,
+        *libraries.SCENARIOS,
+        rows.SCENARIO,
+        restart.SCENARIO,
+        forests.SCENARIO,
     )
 }

@@ -16,16 +16,16 @@ PSS = Metric("PSS", "MiB")
 def measure(server: Server, effort: Effort) -> Samples:
     first, *further = saved_model("small").copies(1 + effort.rounds)
     server.load(first)
-    before = _settled_pss_mib(server)
+    before = settled_pss_mib(server)
     if isinstance(server, FixedServer):
         server.load(*further)
     else:
         for model in further:
             yield LOAD, load_ms(server, model)
-    yield PSS, (_settled_pss_mib(server) - before) / len(further)
+    yield PSS, (settled_pss_mib(server) - before) / len(further)
 
 
-def _settled_pss_mib(server: Server) -> float:
+def settled_pss_mib(server: Server) -> float:
     time.sleep(1)  # for work that follows a load, and for unloaded models to exit
     return server.tree.pss_mib()
 

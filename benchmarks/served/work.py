@@ -7,7 +7,10 @@ Predict = Callable[[list[float]], list[float]]
 
 
 def load(folder: str) -> Predict:
-    """The SavedModel in the model's folder if there is one, else the same sum in Python."""
+    """The model in the folder if there is one, else `x / 2 + 2` in Python."""
+    for name, load_library in _LIBRARIES.items():
+        if os.path.exists(file := os.path.join(folder, name)):
+            return load_library(file)
     path = os.path.join(folder, "saved_model")
     if not os.path.exists(path):
         return lambda values: [value / 2 + 2 for value in values]
@@ -25,3 +28,40 @@ def load(folder: str) -> Predict:
         return result
 
     return predict
+
+
+def _load_sklearn(file: str) -> Predict:
+    import joblib
+
+    model = joblib.load(file)
+    return lambda values: list(model.predict([values]).tolist())
+
+
+def _load_xgboost(file: str) -> Predict:
+    import numpy as np
+    import xgboost
+
+    booster = xgboost.Booster({"nthread": 1}, model_file=file)
+    return lambda values: list(booster.inplace_predict(np.array([values])).tolist())
+
+
+def _load_torch(file: str) -> Predict:
+    import torch
+
+    module = torch.jit.load(file)
+    return lambda values: list(module(torch.tensor([values])).tolist())
+
+
+def _load_pipeline(folder: str) -> Predict:
+    from transformers import pipeline
+
+    classify = pipeline("text-classification", folder)
+    return lambda codes: [classify(bytes(map(int, codes)).decode())[0]["score"]]
+
+
+_LIBRARIES = {
+    "model.joblib": _load_sklearn,
+    "model.ubj": _load_xgboost,
+    "model.pt": _load_torch,
+    "model": _load_pipeline,
+}

@@ -76,8 +76,14 @@ class Server(ABC):
 
     def _lay_out(self, model: Model, folder: Path) -> None:
         shutil.copy(SERVED / "work.py", folder)
+        self._copy_file(model, folder)
         if model.saved_model:
             shutil.copytree(model.saved_model, folder / "saved_model")
+
+    def _copy_file(self, model: Model, folder: Path) -> None:
+        """Each model gets weights of its own, which no other shares in the page cache."""
+        if model.file:
+            (shutil.copytree if model.file.is_dir() else shutil.copy)(model.file, folder / model.file.name)
 
     def _spawn(self, command: Sequence[object], ready: Callable[[], object], **variables: str) -> None:
         """Start a process, and wait until `ready` no longer raises Failure."""

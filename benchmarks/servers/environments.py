@@ -10,7 +10,9 @@ from benchmarks.workspace import WORKSPACE, Failure
 
 
 class Environment:
-    def __init__(self, name: str, *requirements: str) -> None:
+    def __init__(self, name: str, *requirements: str, borrows: bool = False) -> None:
+        """If it `borrows`, what it lacks comes from this environment, so that all run the same libraries."""
+        self._borrows = borrows
         self._folder = WORKSPACE / "envs" / name
         self._requirements = requirements
         self.bin = self._folder / "bin"
@@ -18,12 +20,16 @@ class Environment:
 
     def install(self) -> None:
         stamp, wanted = self._folder / "requirements.txt", "\n".join(self._requirements)
-        if stamp.exists() and stamp.read_text() == wanted:
-            return
+        if not stamp.exists() or stamp.read_text() != wanted:
+            self._create()
+            stamp.write_text(wanted)
+        if self._borrows:
+            (self.packages / "zz_borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    def _create(self) -> None:
         print(f"Installing {' '.join(self._requirements)}", flush=True)
         _uv("venv", "--allow-existing", "--python", sys.executable, str(self._folder))
         _uv("pip", "install", "--python", str(self.bin / "python"), *self._requirements)
-        stamp.write_text(wanted)
 
     def versions(self) -> dict[str, str]:
         found = importlib.metadata.distributions(path=[str(self.packages)])

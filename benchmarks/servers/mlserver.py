@@ -15,7 +15,7 @@ class MLServer(OpenInferenceServer):
     name = "mlserver"
     # Its workers die with a newer uvloop. It uses orjson if that is installed.
     environment: ClassVar[Environment] = Environment(
-        name, "mlserver==1.7.1", "uvloop==0.21.0", "tensorflow-cpu", "orjson"
+        name, "mlserver==1.7.1", "uvloop==0.21.0", "tensorflow-cpu", "orjson", borrows=True
     )
 
     def _start(self) -> None:

@@ -1,12 +1,17 @@
 """`mms serve`, with its defaults."""
 
+import io
+import json
 import shutil
+import subprocess
+import tarfile
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.models import Model
+from benchmarks.models import JSON, Model, encode
 from benchmarks.servers.base import ManagedServer
-from benchmarks.traffic import call
-from benchmarks.workspace import SERVED
+from benchmarks.traffic import Traffic, call
+from benchmarks.workspace import ROOT, SERVED, WORKSPACE, Failure
 from mms.system.processes import python_command
 
 
@@ -18,13 +23,23 @@ class Mms(ManagedServer):
     def __init__(self, *flags: object) -> None:
         self._flags = flags
 
-    def _start(self) -> None:
-        self._spawn(
-            python_command("mms", "serve", "--multi-model", "--port", self.port, *self._flags),
-            self._probe("/ping"),
-        )
+    def traffic(self, *models: Model, content_type: str = JSON) -> Traffic:
+        traffic, model = super().traffic(*models, content_type=content_type), models[0]
+        if model.has_handler or not model.file:
+            return traffic
+        if model.file.is_file():
+            return replace(traffic, body=encode(model.x[None], content_type))
+        body = json.dumps({"inputs": bytes(model.x.astype("uint8")).decode()}).encode()
+        return replace(traffic, body=body, values_of=lambda reply: [reply[0]["score"]])
+
+    def _start(self, **variables: str) -> None:
+        command = python_command("mms", "serve", "--multi-model", "--port", self.port, *self._flags)
+        self._spawn(command, self._probe("/ping"), **variables)
 
     def _lay_out(self, model: Model, folder: Path) -> None:
+        if not model.has_handler:
+            self._copy_file(model, folder)
+            return
         if not model.saved_model:
             super()._lay_out(model, folder)
             shutil.copy(SERVED / "handler.py", folder)
@@ -40,3 +55,18 @@ class Mms(ManagedServer):
             f"{self.url}/models",
             json={"model_name": model.name, "url": str(folder), **model.settings},
         )
+
+
+class ReleasedMms(Mms):
+    """The first release's code, on this environment's libraries. It needs the repository's history."""
+
+    name = "mms-f715e5b"
+
+    def _start(self, **variables: str) -> None:
+        if not (folder := WORKSPACE / self.name).exists():
+            archive = subprocess.run(["git", "archive", "f715e5b", "mms"], cwd=ROOT, capture_output=True)
+            if archive.returncode:
+                raise Failure(archive.stderr.decode())
+            with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+                files.extractall(folder, filter="data")
+        super()._start(PYTHONPATH=str(folder))

@@ -23,7 +23,7 @@ class Triton(OpenInferenceServer):
     name = "triton"
     # Its backend fails on NumPy 2.
     environment: ClassVar[Environment] = Environment(
-        name, "nvidia-pytriton==0.7.0", "numpy==1.26.4", "tensorflow-cpu==2.20.0"
+        name, "nvidia-pytriton==0.7.0", "numpy==1.26.4", "tensorflow-cpu==2.20.0", borrows=True
     )
 
     def _start(self) -> None:

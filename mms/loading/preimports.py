@@ -22,7 +22,8 @@ def find(plan: Plan, detected: DetectedModel, cache: Path) -> Preimports:
     """`cache` holds installed requirements. This blocks on the disk."""
     installed = [each for each in plan.import_path if _is_shareable(Path(each), cache)]
     library_folders = [*installed, *packages.site_folders()]
-    installed_at, libraries = _survey(library_folders)
+    installed_at, libraries = _survey(packages.site_folders())
+    libraries |= frozenset().union(*map(packages.module_names, installed)) - {"mms"}  # These never change.
     # What is on PYTHONPATH may be edited while the server runs, so it counts as the model's own.
     search_path = (*plan.import_path, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     own_folders = [each for each in search_path if each not in library_folders]

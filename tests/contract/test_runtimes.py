@@ -1,4 +1,7 @@
-"""Every runtime of the catalog answers every protocol alike. A new row fails until it has test data."""
+"""Every runtime of the catalog answers every protocol alike. A new row fails until it has test data.
+
+A library's files cannot hold these graphs, so tests/libraries has the protocols for those runtimes.
+"""
 
 import functools
 import re
@@ -29,7 +32,11 @@ ZERO = {"x": np.zeros(1, "float32")}
 
 @pytest.fixture(
     scope="module",
-    params=[row for row in catalog.RUNTIMES.values() if catalog.Trait.TENSORS in row.traits],
+    params=[
+        row
+        for row in catalog.RUNTIMES.values()
+        if catalog.Trait.TENSORS in row.traits and catalog.Trait.LIBRARY not in row.traits
+    ],
     ids=lambda row: row.name,
 )
 def server(request, start_lasting_server, tmp_path_factory):

@@ -210,14 +210,11 @@ def test_a_full_disk_is_a_shortage_even_beside_lib(code, cache):
 
 
 def test_every_library_in_the_template_is_a_clash():
-    # The template's own `main`, which returns when it finds that nobody will ask it to fork.
     loaded = python(
-        "import os, socket, sys\n"
+        "import sys\n"
         "before = set(sys.modules)\n"
         "from mms.instance import template\n"
-        "ours, theirs = socket.socketpair()\n"
-        "ours.shutdown(socket.SHUT_WR)\n"
-        "template.main('tensorflow', os.getppid(), theirs)\n"
+        "template._prepare(template.TemplateSpec('tensorflow'))\n"
         "new = [name for name in set(sys.modules) - before if getattr(sys.modules[name], '__file__', None)]\n"
         "print(*{name.partition('.')[0] for name in new} - sys.stdlib_module_names - {'mms'})"
     )

@@ -1,6 +1,7 @@
 """Handlers are forked from a template with their libraries, and what is a model's own still wins."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -118,8 +119,8 @@ def test_a_models_own_module_wins_also_inside_a_library(server, load, place):
 
 
 def test_models_with_the_same_pin_share_its_template(load, tmp_path):
-    for name in "ab":
-        build_wheel(tmp_path / name / "wheels", "heavy", "2.0")
+    build_wheel(tmp_path / "a/wheels", "heavy", "2.0")
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
     pins = {"requirements.txt": "--no-index\n--find-links wheels\nheavy==2.0"}
     answers = [load(name, "import heavy", pins)("heavy.__version__, id(heavy)") for name in "ab"]
     assert answers[0] == answers[1]
