@@ -5,6 +5,8 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 ARG TF_SERVING_IMAGE=tensorflow/serving:2.21.0
 # A number, so that Kubernetes can check runAsNonRoot. SageMaker expects root.
 ARG RUN_AS=10001:10001
+# Further extras of the package, with spaces between them.
+ARG EXTRAS=sklearn
 
 
 FROM ${BASE_IMAGE} AS base
@@ -36,15 +38,17 @@ RUN pip install --no-cache-dir --no-deps --use-pep517 --no-warn-script-location 
 
 
 FROM base AS cpu
-RUN python /usr/share/mms/install_dependencies.py s3 gcs handlers sagemaker onnx
+ARG EXTRAS
+RUN python /usr/share/mms/install_dependencies.py s3 gcs handlers sagemaker onnx ${EXTRAS}
 COPY --from=package /package/opt/mms /opt/mms
 ARG RUN_AS
 USER ${RUN_AS}
 
 
 FROM base AS gpu
+ARG EXTRAS
 # CUDA comes as wheels. ONNX Runtime finds their libraries only through the system's loader.
-RUN python /usr/share/mms/install_dependencies.py s3 gcs handlers sagemaker gpu \
+RUN python /usr/share/mms/install_dependencies.py s3 gcs handlers sagemaker gpu ${EXTRAS} \
     && ls -d /opt/mms/lib/python3*/site-packages/nvidia/*/lib > /etc/ld.so.conf.d/cuda-wheels.conf \
     && ldconfig
 # The NVIDIA container toolkit mounts the driver; `utility` brings NVML, which placement reads.
