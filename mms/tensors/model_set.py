@@ -31,10 +31,9 @@ class Servable:
     def invoke_signature(self, name: str = DEFAULT_SIGNATURE) -> Signature:
         """A model's only signature is also its default. Raises Error."""
         if name not in self._for_invoke:
-            raise InvalidArgument(
-                f'Serving signature name: "{name}" not found in signature def.'
-                f" The signature_name can be one of {', '.join(callable_names(self.signatures))}"
-            )
+            names = callable_names(self.signatures)
+            choices = f". The signature_name can be one of {', '.join(names)}" if len(names) > 1 else ""
+            raise InvalidArgument(f'Serving signature name: "{name}" not found in signature def{choices}')
         return self._for_invoke[name]
 
     def run(

@@ -330,6 +330,7 @@ def test_under_sagemaker_the_platform_evicts(start_server, tmp_path):
 
 def test_a_bucket_is_followed_and_idle_models_go(start_server, bucket):
     bucket.put({"models/m/handler.py": textwrap.dedent(HANDLER).format(answer="first")})
+    bucket.put({"models/notes.txt": "no model"})
     server = start_server(
         "--store",
         f"s3://{bucket.name}/models",
@@ -344,4 +345,4 @@ def test_a_bucket_is_followed_and_idle_models_go(start_server, bucket):
         bucket.put({"models/m/handler.py": textwrap.dedent(HANDLER).format(answer="second")})
         wait_for(lambda: answers[-1] == "second")
     assert set(answers) == {"first", "second"}
-    wait_for(lambda: server.get("/store").json()["models"][0]["status"] == "CACHED")
+    wait_for(lambda: [each["status"] for each in server.get("/store").json()["models"]] == ["CACHED"])

@@ -66,7 +66,8 @@ def test_entries(store):
     url, put = store
     put(dict.fromkeys(["a/1/w", "a.zip", "b.tar.gz", "c.onnx", ".d/w", "e.tmp/w", "notes.txt", "f g/w"], "x"))
     expected = {"a": f"{url}/a", "b": f"{url}/b.tar.gz", "c": f"{url}/c.onnx"}
-    assert sources.entries(url) == expected
+    unread = {"notes": f"{url}/notes.txt"} if sources.is_remote(url) else {}
+    assert sources.entries(url) == expected | unread
     if not sources.is_remote(url):
         for name in ["a", "b", "c", "e.tmp", "notes.txt", "b.tar.gz", "..", "x" * 255]:
             assert sources.entry(url, name) == expected.get(name)

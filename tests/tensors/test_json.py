@@ -17,7 +17,7 @@ DTYPES = ["float32", "float64", "uint8", "int32", "int64", "uint32", "uint64", "
 
 def echo(body, dtype="float32", names="x", exact=True):
     specs = dict.fromkeys(names.split(), TensorSpec(dtype, None))
-    request, _, inputs = json_predict.decode_body(body, lambda name: Signature(name, specs, specs))
+    request, _, inputs = json_predict.decode_body(body, lambda _: Signature("serving_default", specs, specs))
     return encode_predictions(inputs, "instances" in request, exact)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mms import sources
+from mms.catalog import TEXT_SUFFIXES
 from mms.core import logs
 from mms.core.errors import CannotFit, Conflict, Error, Exhausted, NoSuchModel, Unavailable
 from mms.core.registration import Registration
@@ -76,6 +77,8 @@ class Store:
             model = self._registry.models.get(name)
             unloaded = "PENDING" if name in self._work else "CACHED" if name in cached else "STORED"
             status = model.status if model else unloaded
+            if status != ModelStatus.READY and sources.is_remote(url) and url.endswith(TEXT_SUFFIXES):
+                continue  # Only its content tells a model from a note.
             rows.append({"modelName": name, "modelUrl": logs.redact(url), "status": status})
         return {"entries": rows}
 
