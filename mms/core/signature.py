@@ -42,6 +42,8 @@ class Signature:
     optional: dict[str, TensorSpec] = field(default_factory=dict)  # It takes these besides its `inputs`.
     # A model of tables has these, or () if it knows no names. Its inputs are the columns or a matrix.
     columns: tuple[str, ...] | None = None
+    # In CSV, these words stand for a missing value in each column of text.
+    missing_words: Mapping[str, frozenset[str]] = field(default_factory=dict)
     is_for_invoke: bool = False  # JSON is read for it by the values, and not by TF Serving's rules.
 
     def for_invoke(self) -> "Signature":

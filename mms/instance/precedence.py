@@ -5,6 +5,7 @@ The supervisor then starts the instance again, from a template that has no such 
 
 import builtins
 import contextlib
+import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,7 +30,7 @@ def guarded(plan: Plan, give_up: GiveUp) -> Iterator[None]:
     _check_folders(plan.import_path, give_up)
     watch = _ImportWatch(give_up)
     if Trait.USER_CODE in plan.convention.traits:
-        builtins.__import__ = watch
+        builtins.__import__, importlib.import_module = watch, watch.import_module
     try:
         yield
     finally:
@@ -49,6 +50,7 @@ class _ImportWatch:
     def __init__(self, give_up: GiveUp) -> None:
         assert preimported.spec
         self._give_up, self._import = give_up, builtins.__import__
+        self._import_module = importlib.import_module
         self._awaited = preimported.roots - {"mms"}
         self._assigned = dict(preimported.spec.assignments)
         ours = [os.path.dirname(each) for each in (mms.__file__, os.__file__)]
@@ -71,8 +73,15 @@ class _ImportWatch:
             self._see(name.partition(".")[0])
         return self._import(name, globals, locals, fromlist, level)
 
+    def import_module(self, name: str, package: str | None = None) -> ModuleType:
+        if self._awaited and not packages.is_inside(sys._getframe(1).f_globals.get("__file__"), self._others):
+            self._see(name.partition(".")[0])
+        return self._import_module(name, package)
+
     def stop(self) -> None:
         self._awaited = set()
+        if importlib.import_module == self.import_module:
+            importlib.import_module = self._import_module
         if builtins.__import__ is self:
             builtins.__import__ = self._import
 

@@ -30,6 +30,7 @@ class _When(enum.Enum):
 class CodeImports:
     at_import: list[str] = field(default_factory=list)  # Each is `MODULE` or `MODULE:NAME`.
     in_functions: list[str] = field(default_factory=list)
+    perhaps: list[str] = field(default_factory=list)  # These are in a branch, or in a helper's function.
     assignments: dict[str, str] = field(default_factory=dict)  # These come before every library.
     change: str | None = None  # This tells of the first other change. The lists end there.
     digest: str = ""
@@ -105,8 +106,9 @@ class _Reader:
         has_own = any(os.path.isfile(each) for folder in folders for each in _files_of(folder / package))
         if package in self._libraries and not (is_relative or has_own):
             entries = [f"{module}:{name}" for name in names if name != "*"] or [module]
-            if when is not _When.PERHAPS:
-                (self.found.at_import if when is _When.AT_IMPORT else self.found.in_functions).extend(entries)
+            found = self.found
+            lists = {_When.AT_IMPORT: found.at_import, _When.IN_HANDLER: found.in_functions}
+            lists.get(when, found.perhaps).extend(entries)
             return
         parts = module.split(".")
         paths = [parts[: length + 1] for length in range(len(parts))] + [[*parts, name] for name in names]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from mms.catalog import INVOKE, PROTOCOLS, RUNTIMES, Trait
+from mms.catalog import INVOKE, PROTOCOLS, RUNTIMES, TEXT_SUFFIXES, RuntimeSpec, Trait, runtime_of
 from mms.core.errors import Error
 from mms.ipc.plan import Plan
 from mms.ipc.templates import Preimports, TemplateSpec
@@ -35,6 +35,9 @@ def find(plan: Plan, detected: DetectedModel, cache: Path) -> Preimports:
         limit = "its handler is an installed module"
     if not limit:
         modules = [*plan.runtime.imports, *detected.imports, *modules, *code.in_functions]
+        if code.perhaps:
+            needed = _libraries_of_files(detected)
+            modules += (each for each in code.perhaps if packages.package_of(each) in needed)
         if scripts and pickle_scan.LOADERS & set(map(packages.package_of, modules)):
             modules += (name for file in _pickles(detected) for name in pickle_scan.modules_in(file))
     template = TemplateSpec(
@@ -82,6 +85,15 @@ def _is_shareable(folder: Path, cache: Path) -> bool:
     """A package that pip built from a local folder is the model's own code."""
     origins = folder.glob("*.dist-info/direct_url.json")
     return folder.is_relative_to(cache) and not any(b'"dir_info"' in each.read_bytes() for each in origins)
+
+
+def _libraries_of_files(detected: DetectedModel) -> set[str]:
+    """An import that code may or may not reach is likely if a file beside it needs that library."""
+    rows: set[RuntimeSpec | None] = set()
+    for folder, listing in walk(detected.root)[0].items():
+        rows |= {row for row in RUNTIMES.values() if row.marker in listing.files}
+        rows |= {runtime_of(folder / name) for name in listing.files if not name.endswith(TEXT_SUFFIXES)}
+    return {packages.package_of(module) for row in rows if row for module in row.imports}
 
 
 def _pickles(detected: DetectedModel) -> Iterator[Path]:

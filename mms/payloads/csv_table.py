@@ -49,6 +49,20 @@ def read(rows: Rows, declared: str, known: Sequence[str], has_text: bool) -> Tab
     return Table(names, columns, read_numbers)
 
 
+def has_numbered_header(rows: Rows, known: Sequence[str]) -> bool:
+    """Whether a first row of numbers is the model's names. Raises BadRequest if it may be pandas' own."""
+    first, *others = [[field.strip() for field in each.fields] for each in rows.head] or [[]]
+    if len(known) > 1 and set(first).issuperset(known):
+        return True
+    is_counting = len(first) > 1 and first == list(map(str, range(len(first))))
+    if is_counting and others and all("." in each or not each for each in others[0]):
+        raise BadRequest(
+            "The CSV's first row may be the column numbers that pandas writes. Say which it is, with"
+            " Content-Type: text/csv; header=present or header=absent"
+        )
+    return False
+
+
 def _is_header(row: Row, known: Sequence[str], has_text: bool) -> bool:
     """Where values can be text, only the model's own names tell a header from data."""
     names = {folded(each) for each in known if csv_fields.is_name(each)}

@@ -68,6 +68,8 @@ def _read_table(rows: Rows, declared: str, signature: Signature, target: Target)
     from mms.tensors import tables
 
     has_text = any(each.dtype == "string" for each in signature.inputs.values())
+    if not declared and csv_table.has_numbered_header(rows, signature.columns or ()):
+        declared = "present"
     if not has_text and declared != "present" and _DATA_START.match(rows.text):
         with contextlib.suppress(BadRequest):
             if (call := _read_numbers(rows, declared, target)) and not mismatch(

@@ -14,6 +14,8 @@ from mms.core.signature import TABLE_INPUT, Signature, Tensor, Tensors, TensorSp
 from mms.tensors.json_parsing import preview
 
 KEYS = ("instances", "inputs", "dataframe_split", "dataframe_records")
+# pandas reads these as missing, so a model that was fitted on a CSV file has seldom seen them.
+MISSING_WORDS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"})
 _NUMBERS = {int, float, bool, type(None)}
 _SEPARATORS = re.compile(r"[\s_]+")
 
@@ -68,8 +70,9 @@ def to_tensors(table: Table, signature: Signature) -> Tensors:
         return {
             TABLE_INPUT: np.column_stack([numbers(table, *each) for each in zip(places, labels, strict=True)])
         }
+    missing = signature.missing_words if table.read_numbers else {}
     return {
-        name: _strings(table.columns[place], name)
+        name: _strings(table.columns[place], name, missing.get(name, frozenset()))
         if signature.inputs[name].dtype == "string"
         else numbers(table, place, name)
         for place, name in zip(places, wanted, strict=True)
@@ -113,11 +116,15 @@ def numbers(table: Table, place: int, label: str) -> Tensor:
     return np.array(values, np.float64)  # None becomes NaN.
 
 
-def _strings(values: Sequence[Any], name: str) -> Tensor:
+def _strings(values: Sequence[Any], name: str, missing_words: frozenset[str]) -> Tensor:
     """A missing value is empty. A number is refused, because it may have lost leading zeros."""
     items = []
     for row, value in enumerate(values, 1):
-        if value is None or (type(value) is float and math.isnan(value)):
+        if (
+            value is None
+            or (type(value) is float and math.isnan(value))
+            or (type(value) is str and value in missing_words)
+        ):
             value = ""
         if type(value) not in (str, bytes):
             raise InvalidArgument(f"Row {row}, column {name}: {preview(value)} is not text. Put it in quotes")

@@ -95,6 +95,17 @@ def test_what_only_running_shows_is_learned_from_the_first_instance(load):
     assert [load(name, top)("heavy.pid == os.getpid()") for name in "ab"] == ["True", "False"]
 
 
+def test_a_variable_wins_over_what_was_learned_too(load):
+    top = "import importlib\nenv = os.environ\nenv['MODE'] = 'own'\nheavy = importlib.import_module('heavy')"
+    assert [load(name, top)("heavy.mode") for name in "ab"] == ["own", "own"]
+
+
+def test_a_helpers_import_counts_if_a_file_needs_that_library(server, load):
+    helper = "def load():\n import joblib\ndef other():\n import heavy"
+    load("m", "import helper", {"helper.py": helper, "model.joblib": ""})
+    assert server.workers("m")[0]["start"] == "forked from a template with joblib"
+
+
 @pytest.mark.parametrize(
     ("top", "files"),
     [

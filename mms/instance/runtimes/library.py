@@ -46,7 +46,10 @@ class LibraryModel:
 
 
 def version_notes(
-    package: str, saved: str | None, running: str, file: str = "a requirements.txt beside it"
+    package: str,
+    saved: str | None,
+    running: str,
+    file: str = "a requirements.txt beside it, and load their folder",
 ) -> list[str]:
     if not saved or saved.partition("+")[0] == running.partition("+")[0]:
         return []
@@ -62,6 +65,10 @@ def to_tensor(result: Any) -> Tensor:
         array = np.array(array.tolist())
     if array.dtype.kind in "biuf":
         return array.view(array.dtype.name)
+    if array.dtype.hasobject and any(isinstance(each, dict | list | tuple | set) for each in array.flat):
+        raise Error(
+            "the model's result has nested objects, which no tensor can hold; serve it with a handler"
+        )
     items = (each if isinstance(each, bytes) else str(each).encode() for each in array.flat)
     return np.fromiter(items, object, array.size).reshape(array.shape)
 

@@ -16,7 +16,7 @@ from mms.core.errors import Error, InvalidArgument
 from mms.core.signature import DEFAULT_SIGNATURE, TABLE_INPUT, Signature, Tensors, TensorSpec
 from mms.instance import user_code
 from mms.instance.runtimes.library import LibraryModel, to_tensor, version_notes
-from mms.instance.runtimes.tabular import PROBABILITIES
+from mms.instance.runtimes.tabular import PROBABILITIES, TableModel
 from mms.ipc.plan import InstanceSpec
 from mms.tensors import tables
 from mms.tensors.json_decoding import to_tensor as json_to_tensor
@@ -63,6 +63,7 @@ class PyFunc(LibraryModel, TakesDocuments):
         self._columns = list(schema.inputs) if schema and not self._tensors else []
         self._kinds = [getattr(each.type, "name", "") for each in self._columns]
         self._classifier = _classifier_in(model)
+        self._inner = None if schema else _table_model_in(model)
         names = [str(each.name) for each in self._columns if each.name is not None]
         self.csv_columns = names, any(kind not in _NUMBERS for kind in self._kinds)
         outputs = {"predictions": TensorSpec("float64", None)}
@@ -72,6 +73,12 @@ class PyFunc(LibraryModel, TakesDocuments):
             inputs = {name: _spec_of(each) for name, each in self._tensors.items()}
             as_table = tables.signature_of(key, names, len(self._columns) or -1, text, outputs)
             self.signatures[key] = Signature(key, inputs, outputs) if inputs else as_table
+        if self._inner:
+            known = self._inner.signatures[DEFAULT_SIGNATURE]
+            self.csv_columns = (
+                known.columns or (),
+                any(each.dtype == "string" for each in known.inputs.values()),
+            )
 
     def batching_obstacle(self, signature: str) -> str | None:
         return "an MLflow model takes whole requests"
@@ -113,7 +120,7 @@ class PyFunc(LibraryModel, TakesDocuments):
             return self._frame(document)
         value = request.get("inputs", request.get("instances"))
         if (
-            not self._columns
+            not (self._columns or self._inner)
             and isinstance(value, list)
             and not any(isinstance(each, dict) for each in value)
         ):
@@ -143,6 +150,8 @@ class PyFunc(LibraryModel, TakesDocuments):
         return arrays.get(TABLE_INPUT, arrays)
 
     def _frame(self, table: Table) -> Any:
+        if self._inner:
+            return self._inner.arrange(table)
         if not self._columns:
             names = table.names or range(len(table.columns))
             return pd.DataFrame({name: _inferred(table, place) for place, name in enumerate(names)})
@@ -168,7 +177,7 @@ def _typed(table: Table, place: int, column: Any) -> Any:
     if kind == "datetime":
         return pd.to_datetime(values)
     if kind not in _NUMBERS:
-        return pd.Series([each or None for each in values] if table.read_numbers else values, dtype=object)
+        return pd.Series(_texts(values) if table.read_numbers else values, dtype=object)
     numbers, dtype = tables.numbers(table, place, str(column.name)), column.type.to_numpy()
     if dtype.kind == "f" or np.isnan(numbers).any():
         return numbers.astype(dtype if dtype.kind == "f" else float)
@@ -191,7 +200,22 @@ def _inferred(table: Table, place: int) -> Any:
                 if all(each.strip().lstrip("-").isdigit() for each in values)
                 else numbers
             )
-    return [each or None for each in values]
+    return _texts(values)
+
+
+def _texts(fields: list[str]) -> list[str | None]:
+    return [None if each in tables.MISSING_WORDS else each or None for each in fields]
+
+
+def _table_model_in(model: Any) -> TableModel | None:
+    """Without a signature, only the library's own model knows the names and the kinds of its columns."""
+    with contextlib.suppress(NotImplementedError, Error):
+        if type(raw := model.get_raw_model()).__module__.startswith(("sklearn", "xgboost", "lightgbm")):
+            from mms.instance.runtimes.sklearn import serve_any
+
+            found = serve_any(raw)
+            return found if found.signatures[DEFAULT_SIGNATURE].columns else None
+    return None
 
 
 def _classifier_in(model: Any) -> Any:

@@ -1,7 +1,9 @@
 """scikit-learn's estimators, and any other pickled object with a `predict`."""
 
 import importlib
+import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,10 +27,21 @@ _SAVED_VERSION = re.compile(rb"_sklearn_version.{1,8}?([0-9]+\.[0-9]+[\w.]*)", r
 
 def load(path: str, spec: InstanceSpec) -> TableModel:
     estimator, saved = _read(Path(path))
-    booster = _BOOSTERS.get(type(estimator).__module__.partition(".")[0])
-    model: TableModel = importlib.import_module(booster).serve(estimator) if booster else serve(estimator)
+    model = serve_any(estimator)
     model.notes += version_notes("scikit-learn", saved, sklearn.__version__)
+    if "xgboost" in sys.modules and any(_package(each) == "xgboost" for each in _parts(estimator)):
+        model.notes += importlib.import_module(_BOOSTERS["xgboost"]).notes_on(Path(path).read_bytes())
     return model
+
+
+def serve_any(estimator: Any) -> TableModel:
+    booster = _BOOSTERS.get(_package(estimator))
+    model: TableModel = importlib.import_module(booster).serve(estimator) if booster else serve(estimator)
+    return model
+
+
+def _package(estimator: Any) -> str:
+    return type(estimator).__module__.partition(".")[0]
 
 
 def serve(estimator: Any) -> TableModel:
@@ -39,12 +52,15 @@ def serve(estimator: Any) -> TableModel:
     if isinstance(estimator, sklearn.base.BaseEstimator) and type(estimator).__module__.startswith("sklearn"):
         with warnings.catch_warnings(action="ignore"):
             _require_fitted(estimator)
-    for name in ("n_jobs", "verbose"):  # A pool of threads for each call costs more than a few rows do.
+    threads = os.environ.get("OMP_NUM_THREADS", "")  # This is the instance's share of the CPUs.
+    for name, value in {"n_jobs": int(threads) if threads.isdecimal() else 1, "verbose": 0}.items():
         for each in _parts(estimator):
-            if type(each).__module__.startswith("sklearn") and getattr(each, name, None):
-                setattr(each, name, 1 if name == "n_jobs" else 0)
+            if _package(each) == "sklearn" and getattr(each, name, None):
+                setattr(each, name, value)
     classes = getattr(estimator, "classes_", None)
-    if not isinstance(classes, np.ndarray):  # With several targets, it is a list.
+    if isinstance(classes, list) and classes and isinstance(classes[0], np.ndarray):
+        methods.pop(PROBABILITIES, None)  # With several targets, its result has no rows.
+    if not isinstance(classes, np.ndarray):
         classes = None
     return TableModel(_features(estimator), methods, classes)
 
@@ -110,15 +126,16 @@ def _features(estimator: Any) -> Features:
     names = [str(each) for each in getattr(estimator, "feature_names_in_", ())]
     width = int(getattr(estimator, "n_features_in_", -1))
     labels = names or [f"x{place}" for place in range(width)]
-    kinds = dict(_text_columns(estimator, labels or [TABLE_INPUT]))
+    kinds = {name: known for name, known in _text_columns(estimator, labels or [TABLE_INPUT]) if name}
     unused = _unused_columns(estimator, labels) if names else []
     if unused:  # The model was fitted beside them, but does not need them.
         labels = names = [each for each in names if each not in unused]
         width = len(names)
     if not kinds:
         return Features(names, width, needs_frame=bool(names))
-    free_text = [name for name, is_free in kinds.items() if is_free]
-    return Features(labels or [TABLE_INPUT], width, kinds, free_text, needs_frame=bool(names))
+    free_text = [name for name, known in kinds.items() if known is None]
+    fitted = {name: known for name, known in kinds.items() if known is not None}
+    return Features(labels or [TABLE_INPUT], width, kinds, free_text, needs_frame=bool(names), fitted=fitted)
 
 
 def _unused_columns(estimator: Any, columns: list[str]) -> list[str]:
@@ -134,13 +151,16 @@ def _unused_columns(estimator: Any, columns: list[str]) -> list[str]:
     return [name for place, name in enumerate(columns) if place not in used]
 
 
-def _text_columns(step: Any, columns: list[str]) -> Iterator[tuple[str, bool]]:
-    """Each of the columns that the step takes as text, and whether that is free text."""
+def _text_columns(step: Any, columns: list[str]) -> Iterator[tuple[str, Any]]:
+    """Each column that the step takes as text, with its categories, or None for free text.
+
+    A column that an earlier step has computed has an empty name.
+    """
     step = getattr(step, "best_estimator_", step)
     if hasattr(step, "steps"):
         for _, each in step.steps:
             yield from _text_columns(each, columns)
-            if hasattr(each, "transformers_") or not _keeps_columns(each, columns):
+            if not any(columns := _columns_after(each, columns)):
                 return
     elif hasattr(step, "transformers_"):
         for name, each, _ in step.transformers_:
@@ -152,16 +172,32 @@ def _text_columns(step: Any, columns: list[str]) -> Iterator[tuple[str, bool]]:
     elif hasattr(step, "calibrated_classifiers_"):
         yield from _text_columns(step.calibrated_classifiers_[0].estimator, columns)
     elif hasattr(step, "build_analyzer"):
-        yield from ((name, True) for name in columns)
+        yield from ((name, None) for name in columns)
     elif hasattr(step, "_preprocessor"):  # Histogram boosting encodes its categories with this.
         yield from _text_columns(step._preprocessor, columns)
     elif len(known := getattr(step, "categories_", ())) == len(columns):
-        yield from ((name, False) for name, values in zip(columns, known, strict=True) if has_text(values))
+        yield from ((name, values) for name, values in zip(columns, known, strict=True) if has_text(values))
+    else:  # A wrapper, such as MultiOutputRegressor, gives its input to the pipeline in it.
+        held = (
+            each[0] if type(each) is list and each else each
+            for each in getattr(step, "__dict__", {}).values()
+        )
+        for each in held:
+            if hasattr(each, "steps") and getattr(each, "n_features_in_", 0) == len(columns):
+                yield from _text_columns(each, columns)
 
 
-def _keeps_columns(step: Any, columns: list[str]) -> bool:
-    """Whether the next step sees the same columns, as it does after an imputer."""
+def _columns_after(step: Any, columns: list[str]) -> list[str]:
+    """The columns that the next step sees. An imputer keeps them all, and an encoder none."""
+    if hasattr(step, "transformers_"):
+        after = [""] * max(each.stop for each in step.output_indices_.values())
+        for name, each, _ in step.transformers_:
+            given = [columns[place] for place in step._transformer_to_input_indices.get(name, ())]
+            span = step.output_indices_[name]
+            if len(kept := _columns_after(each, given)) == span.stop - span.start:
+                after[span] = kept
+        return after
     try:
-        return len(step.get_feature_names_out()) == len(columns)
+        return columns if len(step.get_feature_names_out()) == len(columns) else []
     except (AttributeError, ValueError):
-        return True
+        return columns

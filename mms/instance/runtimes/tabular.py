@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Features:
     free_text: Collection[str] = ()  # In these, an empty text is not a missing value.
     categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # These need pandas' own type.
     needs_frame: bool = False
+    fitted: Mapping[str, Collection[Any]] = field(default_factory=dict)  # Its encoders know these values.
 
 
 class TableModel(LibraryModel):
@@ -43,17 +44,32 @@ class TableModel(LibraryModel):
         self._methods = {DEFAULT_SIGNATURE: next(iter(methods.values())), **methods}
         self._classes = None if classes is None else to_tensor(classes)
         self._pandas = _import_pandas() if features.needs_frame or features.categories else None
+        known = {**features.categories, **features.fitted}
+        missing = {
+            name: tables.MISSING_WORDS.difference(known.get(name, ()))
+            for name in features.text
+            if name not in features.free_text
+        }
         self.signatures = {
-            name: tables.signature_of(
-                name, features.names, features.width, features.text, self._outputs(name)
+            name: replace(
+                tables.signature_of(name, features.names, features.width, features.text, self._outputs(name)),
+                missing_words=missing,
             )
             for name in self._methods
         }
 
+    def arrange(self, table: tables.Table) -> Any:
+        """The array or the frame that its library would be given."""
+        signature = self.signatures[DEFAULT_SIGNATURE]
+        return self._table(tables.to_tensors(table, signature), signature.inputs)
+
     def run(self, signature: str, inputs: Tensors, deadline: float | None, outputs: Sequence[str]) -> Tensors:
         table = self._table(inputs, self.signatures[signature].inputs)
         with self.calling():
-            result = to_tensor(self._methods[signature](table))
+            given = self._methods[signature](table)
+            if type(given) is list and given and type(given[0]) is dict:  # Each key becomes an output.
+                return {str(key): to_tensor([each[key] for each in given]) for key in given[0]}
+            result = to_tensor(given)
         if signature != PROBABILITIES or self._classes is None:
             return {"predictions": result}
         both = {"classes": np.tile(self._classes, (len(result), 1)), "probabilities": result}
@@ -95,7 +111,8 @@ class TableModel(LibraryModel):
             is_lone_text = list(features.free_text) == [TABLE_INPUT]
             return columns[TABLE_INPUT].tolist() if is_lone_text else np.column_stack(list(columns.values()))
         for name, known in features.categories.items():
-            codes = self._pandas.Index(known).get_indexer(columns[name])  # One that is unknown is missing.
+            index = self._pandas.Index(known, None if name in features.text else np.float64)
+            codes = index.get_indexer(columns[name])  # One that is unknown is missing.
             columns[name] = self._pandas.Categorical.from_codes(codes, known)
         return self._pandas.DataFrame(columns)
 

@@ -1,5 +1,6 @@
 """PyTorch modules: TorchScript, `torch.export` programs, and whole modules that were pickled."""
 
+import contextlib
 import inspect
 import itertools
 import json
@@ -109,7 +110,7 @@ class Module(LibraryModel):
             raise InvalidArgument(f"Input {text[0]} must be numbers")
         with self.calling(RuntimeError, AssertionError, torch.jit.Error), torch.no_grad():
             try:
-                result = self._call(inputs, self._types)
+                result = self._call_exactly(inputs)
             except (RuntimeError, IndexError) as error:
                 result = self._call_with_integers(inputs, error)
         return dict(_flattened(_OUTPUT, result))
@@ -119,6 +120,15 @@ class Module(LibraryModel):
             name: torch.tensor(each, dtype=types[name], device=self._device) for name, each in inputs.items()
         }
         return self._module(**tensors)
+
+    def _call_exactly(self, inputs: Tensors) -> Any:
+        """Whole numbers that a float would round are most likely ids, so they are first tried as integers."""
+        if not self._is_typed and (
+            ids := [name for name, each in inputs.items() if _are_large_integers(each)]
+        ):
+            with contextlib.suppress(RuntimeError):
+                return self._call(inputs, self._types | dict.fromkeys(ids, torch.int64))
+        return self._call(inputs, self._types)
 
     def _call_with_integers(self, inputs: Tensors, error: Exception) -> Any:
         """TorchScript does not declare its types, so inputs that may be indices are tried as such."""
@@ -131,6 +141,10 @@ class Module(LibraryModel):
                     except (RuntimeError, IndexError) as later:
                         error = error if "long" in str(later).lower() else later
         raise error
+
+
+def _are_large_integers(tensor: Tensor) -> bool:
+    return bool(2**24 < np.abs(tensor).max(initial=0) < 2**63 and (tensor == np.trunc(tensor)).all())
 
 
 def _spec_of(example: Any) -> TensorSpec:

@@ -22,7 +22,7 @@ _VERSIONS = (rb'"version":\s*\[\s*(\d+),\s*(\d+),\s*(\d+)\s*\]', rb"(?s)version\
 
 def load(path: str, spec: InstanceSpec) -> TableModel:
     content = bytearray(Path(path).read_bytes())
-    notes = version_notes("xgboost", _saved_version(bytes(content[-100:])), xgboost.__version__)
+    notes = notes_on(bytes(content[-100:]))
     try:
         model = xgboost.Booster(model_file=content)
         if name := _WRAPPERS.get(json.loads(model.attr("scikit_learn") or "{}").get("_estimator_type")):
@@ -33,6 +33,11 @@ def load(path: str, spec: InstanceSpec) -> TableModel:
     served = serve(model)
     served.notes += notes
     return served
+
+
+def notes_on(saved: bytes) -> list[str]:
+    """`saved` has the end of a model's file, as a pickle does too."""
+    return version_notes("xgboost", _saved_version(saved), xgboost.__version__)
 
 
 def serve(model: Any) -> TableModel:

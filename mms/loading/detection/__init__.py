@@ -7,6 +7,7 @@ from types import ModuleType
 
 from mms.catalog import CONVENTIONS, RUNTIMES, RuntimeSpec
 from mms.loading.detected import Candidate, DetectedModel
+from mms.loading.detection.libraries import wraps_its_files
 from mms.loading.tree import numbered_folders
 
 
@@ -32,7 +33,6 @@ def _readings(candidate: Candidate) -> Iterator[DetectedModel | None]:
     """What a file or a setting names outright comes first, then model files, and then any other code."""
     conventions = [import_module(row.detection) for row in CONVENTIONS.values() if row.detection]
     yield from (each.detect(candidate) for each in conventions)
-    yield from (
-        each.detect(candidate, row) for row, each in _runtime_modules().items() if hasattr(each, "detect")
-    )
+    runtimes = {} if wraps_its_files(candidate.root) else _runtime_modules()
+    yield from (each.detect(candidate, row) for row, each in runtimes.items() if hasattr(each, "detect"))
     yield from (each.detect_last(candidate) for each in conventions if hasattr(each, "detect_last"))

@@ -6,16 +6,17 @@ import json
 import re
 from pathlib import Path
 
-from mms.catalog import RUNTIMES, RuntimeSpec, Trait, runtime_of
+from mms.catalog import MLFLOW, RUNTIMES, RuntimeSpec, Trait, runtime_of
 from mms.core.errors import BadRequest
 from mms.loading import layout, pickle_scan
 from mms.loading.detected import Candidate, DetectedModel
 from mms.loading.detection.model_files import show, versions_of
 from mms.loading.detection.saved_model import with_script
-from mms.loading.tree import Listing, walk
+from mms.loading.tree import Listing, numbered_folders, walk
 from mms.settings.model import ModelSettings
 
 _SCRIPTS = ("inference.py", "handler.py", "model_handler.py", "predictor.py")
+_CODE = re.compile(r"requirements\.txt|.*\.py")
 _WEIGHTS = re.compile(r"(model|pytorch_model).*\.(safetensors|bin)")
 _FLAVOUR = re.compile(r"^\s+loader_module: (mlflow\.(\w+))$", re.MULTILINE)
 _SKOPS_MODULES = ("skops.io",)
@@ -54,9 +55,16 @@ def detect_last(candidate: Candidate) -> DetectedModel | None:
     )
     detected = with_script(detected, survey.code, candidate)
     # A pickle may need the modules beside it. MLflow's requirements.txt pins a whole training environment.
-    has_code = any(each == "requirements.txt" or each.endswith(".py") for each in listings[root].files)
-    own = (root,) if has_code and not runtime.marker else ()
+    folders = () if runtime.marker else dict.fromkeys([Path(versions[max(versions)]).parent, root])
+    own = [each for each in folders if any(map(_CODE.fullmatch, listings[each].files))]
     return dataclasses.replace(detected, code=(*detected.code, *own))
+
+
+def wraps_its_files(root: Path) -> bool:
+    """Whether it is an MLflow model with code of its own, whose artifacts must not be served without that."""
+    folders = (root, *(root / each for each in numbered_folders(root)))
+    files = (each / MLFLOW.marker for each in folders)
+    return any(b"loader_module: mlflow.pyfunc.model" in each.read_bytes() for each in files if each.is_file())
 
 
 def _folders(listings: dict[Path, Listing]) -> dict[Path, RuntimeSpec]:
