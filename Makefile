@@ -6,7 +6,7 @@ FUZZ_SECONDS ?= 150
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: check-image check-deploy check-models install run test soak fuzz bench lint lock docs
+.PHONY: check-image check-deploy check-models install run test soak fuzz bench lint lock docs protos
 
 install: $(VENV)/.installed
 
@@ -26,18 +26,18 @@ fuzz: $(VENV)/.installed-dev
 	$(PIP_INSTALL) --quiet atheris
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
-bench: $(VENV)/.installed-frameworks
+bench: $(VENV)/.installed-frameworks $(VENV)/.installed-clients
 	$(PIP_INSTALL) --quiet uv
 	$(BIN)/python -m benchmarks $(ONLY:%=--only %) $(PEERS:%=--peers %) $(ROUNDS:%=--rounds %) $(DURATION:%=--duration %)
 
 # Needs micromamba. Its nginx is new enough to follow DNS, which Debian 12's is not.
-check-deploy: $(VENV)/.installed-dev
+check-deploy: $(VENV)/.installed-dev $(VENV)/.installed-clients
 	test -x build/kubernetes/bin/nginx || micromamba create --yes --quiet --prefix $(CURDIR)/build/kubernetes \
 		--channel conda-forge kubernetes-server kubernetes-client etcd openssl nginx=1.30
 	PATH="$(CURDIR)/build/kubernetes/sbin:$(CURDIR)/build/kubernetes/bin:$$PATH" $(BIN)/pytest tests/deploy/check_manifests.py tests/deploy/test_proxy.py
 
-# The tests that import large frameworks. They download MiniLM and DistilBERT.
-check-models: $(VENV)/.installed-frameworks
+# The tests that import large frameworks or other servers' clients. They download MiniLM and DistilBERT.
+check-models: $(VENV)/.installed-frameworks $(VENV)/.installed-clients
 	MMS_TEST_FRAMEWORKS=1 $(BIN)/pytest -n 2 --dist loadfile -m heavy
 
 # Builds the CPU image from the last commit, and runs it. Needs root, buildah, debootstrap, bubblewrap and curl.
@@ -53,6 +53,9 @@ lint: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed
 	$(BIN)/python -m mms.settings.page > docs/settings.md
+
+protos: $(VENV)/.installed
+	cd mms/protocols/open_inference && $(abspath $(BIN))/python -m grpc_tools.protoc -I. --descriptor_set_out=service.desc service.proto
 
 # Resolves for every platform and supported Python. Pins that still fit are kept; UPGRADE=1 moves them all.
 lock: | $(BIN)/pip
@@ -71,6 +74,13 @@ $(VENV)/.installed-dev: setup.cfg constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable '.[dev]'
 	touch $(VENV)/.installed $@
 
+# Later torchvisions cannot be imported beside a CPU build of PyTorch. Only TorchServe's test sees this one.
 $(VENV)/.installed-frameworks: tests/frameworks.txt $(VENV)/.installed-dev
 	$(PIP_INSTALL) --requirement $<
+	$(PIP_INSTALL) --no-deps --upgrade --target $(VENV)/vision/site-packages torchvision==0.15.2
+	touch $@
+
+$(VENV)/.installed-clients: tests/clients/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(VENV)/clients
+	$(VENV)/clients/bin/pip install --disable-pip-version-check --requirement $<
 	touch $@

@@ -1,5 +1,6 @@
--- Arguments: the body's file, its content type, the Connection header, a file for replies, then the paths
--- to call in turn. Every request has its own request id and traceparent, as behind a proxy or with tracing.
+-- Arguments: the body's file, its content type, the Connection header, a file for replies, further header
+-- lines, then the paths to call in turn.
+-- Every request has its own request id and traceparent, as behind a proxy or with tracing.
 -- Each distinct reply is written once, for traffic.py to check. Past the first hundred, one in a hundred is.
 local thread, replies
 local heads, body, sent = {}, nil, 0
@@ -15,11 +16,11 @@ function init(args)
   replies = assert(io.open(args[4], "wb"))
   math.randomseed(os.time())
   local headers = { ["Content-Type"] = args[2], ["Content-Length"] = #body, ["Connection"] = args[3] }
-  local fields = "Host: " .. wrk.headers["Host"] .. "\r\nUser-Agent: wrk\r\nAccept: */*\r\n"
+  local fields = "Host: " .. wrk.headers["Host"] .. "\r\nUser-Agent: wrk\r\nAccept: */*\r\n" .. args[5]
   for name, value in pairs(headers) do
     fields = fields .. name .. ": " .. value .. "\r\n"
   end
-  for index = 5, #args do
+  for index = 6, #args do
     heads[#heads + 1] = "POST " .. args[index] .. " HTTP/1.1\r\n" .. fields
   end
 end

@@ -53,6 +53,8 @@ class Traffic:
     content_type: str = "application/json"
     values_of: Callable[[Any], ArrayLike] = lambda reply: reply["predictions"]
     keep_alive: bool = True  # without it, `run` makes a new connection for each request
+    headers: tuple[tuple[str, str], ...] = ()
+    parse: Callable[[bytes], Any] = json.loads
 
     def once(self) -> None:
         for path in self.paths:
@@ -61,6 +63,7 @@ class Traffic:
                 "Content-Type": self.content_type,
                 "X-Request-Id": trace,
                 "traceparent": f"00-{trace}-{trace[16:]}-01",
+                **dict(self.headers),
             }
             self._check(call("POST", self.url + path, data=self.body, headers=headers))
 
@@ -72,8 +75,9 @@ class Traffic:
             flags = ["-t1", f"-c{connections}", f"-d{seconds}s", f"--timeout={TIMEOUT_S}s"]
             script = ["-s", str(PACKAGE / "traffic.lua"), self.url, "--", str(body), self.content_type]
             connection = "keep-alive" if self.keep_alive else "close"
+            lines = "".join(f"{name}: {value}\r\n" for name, value in self.headers)
             wrk = subprocess.run(
-                ["wrk", *flags, *script, connection, str(replies), *self.paths],
+                ["wrk", *flags, *script, connection, str(replies), lines, *self.paths],
                 capture_output=True,
                 text=True,
                 timeout=seconds + TIMEOUT_S,
@@ -91,7 +95,7 @@ class Traffic:
 
     def _check(self, reply: bytes) -> None:
         try:
-            right = matches(self.values_of(json.loads(reply)), self.expected)
+            right = matches(self.values_of(self.parse(reply)), self.expected)
         except (ValueError, LookupError, TypeError):
             right = False
         if not right:

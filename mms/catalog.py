@@ -10,10 +10,15 @@ import os
 import re
 from dataclasses import dataclass
 
-# Each request has one of these operations. The first three are protocols, and only handlers know the rest.
+# Each request has one of these operations. Only handlers know the last three, which are no protocols.
 INVOKE = "invoke"
 TFS_REST = "tfs-rest"
 TFS_GRPC = "tfs-grpc"
+V2_REST = "v2-rest"  # The Open Inference Protocol is also known as v2.
+V2_GRPC = "v2-grpc"
+V2_METADATA = "v2-metadata"
+GENERATE = "generate"
+EXPLAIN = "explain"
 OWN_GRPC = "own-grpc"  # This is a call to a service in the model's own `.proto`.
 FEEDBACK = "feedback"
 JOB_COMPLETE = "job-complete"
@@ -34,6 +39,7 @@ class Trait(enum.Flag):
     DESCRIBES_ITSELF = enum.auto()  # It answers `GET /`.
     MEMBERS = enum.auto()  # It is a workflow, which is made of other models.
     LIBRARY = enum.auto()  # It calls a Python library, which may be the model's own pinned copy.
+    OWN_VERSION = enum.auto()  # It loads beside other models of its name, under the version in its files.
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,9 @@ class ConventionSpec:
     module: str = ""
     traits: Trait = Trait.USER_CODE | Trait.PRELOADS
     operations: tuple[str, ...] = (INVOKE,)
-    detection: str = ""  # It has `detect(candidate)`, and may have `detect_last` for what no other row takes.
+    # It has `detect(candidate)`. It may have `detect_last`, for what no other row takes, and `passed_over`,
+    # for a note on its code in a folder that is served without it.
+    detection: str = ""
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,10 @@ class ProtocolSpec:
     name: str
     module: str
     routes: tuple[HttpRoute, ...] = ()
+    noun: str = "TF Serving API"  # A model that cannot answer is said to have no such thing.
+    needs_tensors: bool = True
+    # The module also has `adapt(request, models)`, so that any handler can answer. See `LoadedModel`.
+    adapts_handlers: bool = False
 
 
 NO_RUNTIME = RuntimeSpec("none", "a Python handler", traits=Trait.NONE, has_template=False, detection="")
@@ -176,6 +188,17 @@ WORKFLOW = ConventionSpec(
     (INVOKE, TFS_REST, FEEDBACK),
     "mms.loading.detection.workflow",
 )
+TORCHSERVE = ConventionSpec(
+    "torchserve",
+    "mms.instance.conventions.torchserve",
+    Trait.USER_CODE | Trait.PRELOADS | Trait.OWN_VERSION,
+    (INVOKE, EXPLAIN, TFS_REST, V2_REST),
+    "mms.loading.detection.torchserve",
+)
+DJL = ConventionSpec("djl", "mms.instance.conventions.djl", detection="mms.loading.detection.djl")
+MODEL_FN = ConventionSpec(
+    "model_fn", "mms.instance.conventions.model_fn", detection="mms.loading.detection.model_fn"
+)
 MMS_HANDLE = ConventionSpec(
     "handle", "mms.instance.conventions.mms_handle", detection="mms.loading.detection.handle"
 )
@@ -188,7 +211,12 @@ CORTEX = ConventionSpec(
 )
 
 # A folder is offered to the conventions and then to the runtimes, in the order of these tables.
-CONVENTIONS = {row.name: row for row in (WORKFLOW, MMS_HANDLE, CORTEX, SAGEMAKER_TF, NO_CODE)}
+CONVENTIONS = {
+    row.name: row for row in (WORKFLOW, TORCHSERVE, DJL, MMS_HANDLE, CORTEX, MODEL_FN, SAGEMAKER_TF, NO_CODE)
+}
+# Other servers' layouts of the runtimes' files come between the two. Each module has `detect(candidate)`,
+# and `refuse(candidate)` for a folder that nothing takes.
+LAYOUTS = ("mms.loading.detection.triton",)
 _LIBRARIES = (MLFLOW, HUGGING_FACE, SKLEARN, XGBOOST, LIGHTGBM, TORCH)
 RUNTIMES = {row.name: row for row in (TENSORFLOW, TF_SERVING, ONNX, *_LIBRARIES, NO_RUNTIME)}
 
@@ -196,19 +224,45 @@ RUNTIMES = {row.name: row for row in (TENSORFLOW, TF_SERVING, ONNX, *_LIBRARIES,
 _INVOKE_ROUTES = (
     HttpRoute("/invocations", ("POST",), "query"),
     HttpRoute("/endpoints/{endpoint}/invocations", ("POST",), "header"),
+    HttpRoute("/endpoints/{endpoint}/invocations-response-stream", ("POST",), "event-stream"),
     HttpRoute("/models/{name}/invoke", ("POST", "PUT")),
     HttpRoute("/predictions/{name}", ("GET", "POST", "PUT")),
     HttpRoute("/predictions/{name}/{version}", ("GET", "POST", "PUT")),
+    HttpRoute("/predictions/{name}/{version}/{rest:path}", ("POST", "PUT")),
     HttpRoute("/predict/{name}", ("GET", "POST", "PUT")),
     HttpRoute("/predict", ("GET", "POST"), "only"),
     HttpRoute("/", ("GET", "POST"), "only"),
 )
+
+
+def _v2_routes(*verbs: str) -> tuple[HttpRoute, ...]:
+    models = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
+    return tuple(HttpRoute(f"{model}/{verb}", ("POST",), "v2") for model in models for verb in verbs)
+
+
+_EXPLAIN_ROUTES = (
+    HttpRoute("/explanations/{name}", ("POST", "PUT")),
+    HttpRoute("/explanations/{name}/{version}", ("POST", "PUT")),
+    *_v2_routes("explain"),
+)
+_V2 = "mms.protocols.open_inference"
+_TENSORS = "tensors. Call its generate route, or /predictions/NAME"
 PROTOCOLS = {
     row.name: row
     for row in (
         ProtocolSpec(INVOKE, "mms.protocols.invoke", _INVOKE_ROUTES),
         ProtocolSpec(TFS_REST, "mms.protocols.tf_serving.rest", (HttpRoute("/v1/{rest:path}", (), "tfs"),)),
         ProtocolSpec(TFS_GRPC, "mms.protocols.tf_serving.grpc"),
+        ProtocolSpec(V2_REST, f"{_V2}.rest", _v2_routes("infer"), _TENSORS),
+        ProtocolSpec(V2_GRPC, f"{_V2}.grpc", noun=_TENSORS),
+        ProtocolSpec(V2_METADATA, f"{_V2}.metadata", needs_tensors=False),
+        ProtocolSpec(
+            GENERATE,
+            f"{_V2}.generate",
+            _v2_routes("generate", "generate_stream", "infer_stream"),
+            adapts_handlers=True,
+        ),
+        ProtocolSpec(EXPLAIN, "", _EXPLAIN_ROUTES, "explanations"),
     )
 }
 

@@ -59,6 +59,10 @@ class Client(Directory):
         finally:
             self.meter.note(name, status, time.monotonic() - began)
 
+    def ask_model(self, name: str, request: Request, version: str | None = None) -> Response:
+        """As `invoke`, for a request that is no part of the model's traffic."""
+        return self._deliver(name, request, version, never, time.monotonic())
+
     def _on_change(self, state: State) -> None:
         self._pool.keep_only([each.id for model in state.models.values() for each in model.ready])
 

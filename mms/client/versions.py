@@ -52,9 +52,16 @@ def _find(models: list[ModelRecord], name: str, version: str) -> Target | None:
     holders += [
         each for each in models if each.status == ModelStatus.PENDING and not (each.slots or each.version)
     ]
+    if not holders and version == "1":  # The Open Inference Protocol gives this to code that has none.
+        return next((Target(each) for each in models if not (each.version or each.servables)), None)
     return Target(holders[0], int(version)) if holders else None
 
 
 def _version_of(model: ModelRecord) -> str | None:
     """TF Serving's clients often name version 1, and a workflow with none takes their calls."""
     return model.version or ("1" if Trait.MEMBERS in model.traits else None)
+
+
+def names(model: ModelRecord, name: str) -> list[str]:
+    """The versions that callers can ask a model for, with the highest last."""
+    return [model.version] if model.version else list(map(str, model.servables.get(name, ())))

@@ -4,6 +4,7 @@ import enum
 from typing import Any, Self
 
 NO_SUCH_MODEL_HEADER = "x-no-such-model"  # An HTTP reply has it if its error is a NoSuchModel.
+NOT_REACHED_HEADER = "x-model-not-reached"  # It has this one if its error is a NotServing.
 _MAX_MESSAGE = 16 * 1024
 
 

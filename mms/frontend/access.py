@@ -1,7 +1,6 @@
 """Who may call what. A resource with `is_management` set is guarded."""
 
 import functools
-import hmac
 import ipaddress
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 import falcon
 
 from mms.core.errors import Forbidden
+from mms.core.tokens import is_bearer
 from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
 from mms.settings.server import Settings
@@ -27,7 +27,7 @@ class Access:
         host = self._checks_host and headers.get("host")
         if host and not _is_known(host, self._allowed_hosts) and request.path != "/ping":
             raise Forbidden(f"The Host {host!r:.80} is not this server's. Allow it with --allow-host.")
-        if self._token and _is_bearer(headers.get("authorization", ""), self._token):
+        if self._token and is_bearer(headers.get("authorization", ""), self._token):
             request.has_token = True
             del headers["authorization"]  # Handlers see the other headers.
 
@@ -56,13 +56,6 @@ def _other_origin(request: HttpRequest) -> str | None:
     if site in ("cross-site", "same-site") or (origin and origin.lower().partition("://")[2] != own):
         return origin or site
     return None
-
-
-def _is_bearer(authorization: str, token: str) -> bool:
-    scheme, _, offered = authorization.partition(" ")
-    return scheme.lower() == "bearer" and hmac.compare_digest(
-        offered.strip().encode("latin-1"), token.encode()
-    )
 
 
 @functools.lru_cache(maxsize=64)

@@ -9,14 +9,16 @@ import falcon
 import orjson
 
 from mms.client import similar
-from mms.core.errors import NO_SUCH_MODEL_HEADER, Error, NoSuchModel
+from mms.core.errors import NO_SUCH_MODEL_HEADER, NOT_REACHED_HEADER, Error, NoSuchModel, NotServing
 from mms.frontend.http.request import HttpRequest
 from mms.ipc.messages import JSON, Response
 
 log = logging.getLogger(__name__)
 
 # Clients of multi-model-server and DJL read an error from other keys.
-_OTHER_SERVERS_ROUTES = re.compile(r"/(predictions|workflows|models|jobs|logs|store)(?!.*/invoke$).*")
+_OTHER_SERVERS_ROUTES = re.compile(
+    r"/(predictions|explanations|workflows|models|jobs|logs|store)(?!.*/invoke$).*"
+)
 _MAX_LINES_PER_S = 20  # Overload must not also flood the log.
 
 _lines = [0, 0]  # These are the current second, and the number of lines logged in it.
@@ -44,9 +46,13 @@ def as_response(
             "type": falcon.code_to_http_status(error.status)[4:],
             "message": error.message,
         }
+    elif path.startswith("/endpoints/"):  # boto3 reads this key.
+        body["message"] = error.message
     headers = {"retry-after": "1"} if error.status == 503 else {}
     if isinstance(error, NoSuchModel):
         headers[NO_SUCH_MODEL_HEADER] = "true"
+    elif isinstance(error, NotServing):
+        headers[NOT_REACHED_HEADER] = "true"
     return Response(orjson.dumps(body, option=orjson.OPT_APPEND_NEWLINE), JSON, error.status, headers)
 
 

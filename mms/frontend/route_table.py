@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import falcon
 
-from mms.catalog import INVOKE, PROTOCOLS
+from mms.catalog import EXPLAIN, GENERATE, INVOKE, PROTOCOLS, V2_REST
 from mms.core import attributes
 from mms.frontend.openapi.document import describe
 from mms.frontend.openapi.schemas import BOOLEAN, INTEGER, OBJECT, TEXT, array, noted, ref
 from mms.frontend.route_context import Content, Handler, Route, RouteContext, Schema
-from mms.frontend.routes import jobs, management, server, ui, workflows
+from mms.frontend.routes import jobs, management, open_inference, server, ui, workflows
 from mms.ipc.messages import JSON
 from mms.settings.server import Settings
 
@@ -34,6 +34,8 @@ _MODEL = noted(TEXT, "Needed in multi-model mode.")
 _LOCATORS: dict[str, tuple[str, dict[str, Schema], dict[str, Schema]]] = {
     "query": ("Predict", {"model_name": _MODEL, "model_version": TEXT}, {}),
     "header": ("Predict, as boto3 asks", {}, {"X-Amzn-SageMaker-Target-Model": _MODEL}),
+    "event-stream": ("Stream a prediction, as boto3 asks", {}, {"X-Amzn-SageMaker-Accept": TEXT}),
+    "v2": ("Predict, in the Open Inference Protocol", {}, {"Inference-Header-Content-Length": INTEGER}),
     "path": ("Predict with a model", {}, {}),
     "only": ("Predict with the only model", {}, {}),
 }
@@ -44,6 +46,7 @@ def by_subject(settings: Settings) -> dict[str, Iterator[Route]]:
         "inference": _inference(),
         "models": _models(settings),
         "tf-serving": _tf_serving(),
+        "open-inference": _open_inference(),
         "workflows": _workflows(),
         "jobs": _jobs(),
         "observing": _observing(),
@@ -66,18 +69,22 @@ def _managed(
     return Route(methods, path, handler, summary, replies, errors, body, query, is_management=True)
 
 
-def _inference() -> Iterator[Route]:
+def _predictions(*protocols: str) -> Iterator[Route]:
     replies = {200: _ANYTHING}
-    for route in PROTOCOLS[INVOKE].routes:
+    for route in (route for each in protocols for route in PROTOCOLS[each].routes):
         summary, query, headers = _LOCATORS[route.locator]
         methods = " ".join(each for each in route.methods if each != "GET")
-        headers = headers | {attributes.HEADER: _ATTRIBUTES}
-        yield Route(methods, route.path, None, summary, replies, _INFERENCE_ERRORS, _ANYTHING, query, headers)
+        path, headers = route.path.replace(":path}", "}"), headers | {attributes.HEADER: _ATTRIBUTES}
+        yield Route(methods, path, None, summary, replies, _INFERENCE_ERRORS, _ANYTHING, query, headers)
         if "GET" in route.methods:
             summary = "Call a model with no body"
             if route.locator == "only":
                 summary = "Describe the only model, if it is a Cortex predictor"
             yield Route("GET", route.path, None, summary, replies, _INFERENCE_ERRORS)
+
+
+def _inference() -> Iterator[Route]:
+    yield from _predictions(INVOKE, EXPLAIN)
     summary, parameters = "Batch transform settings", _ok("ExecutionParameters")
     yield Route("GET", "/execution-parameters", server.execution_parameters, summary, parameters, (404,))
 
@@ -101,6 +108,8 @@ def _models(settings: Settings) -> Iterator[Route]:
     yield _managed("GET", one, management.describe, "Describe a model", _ok("Model"))
     yield _managed("GET", one + "/{version}", management.describe, "Describe a version, or `all`", one_or_all)
     yield from _changes(one + "[/{version}]")
+    summary, path = "Pin a version, as TorchServe's clients ask", one + "/{version}/set-default"
+    yield _managed("PUT", path, management.set_default, summary, _ok("Done"), (400, 404, 405, 503))
     if settings.store:
         summary = "List the store's entries"
         yield _managed("GET", "/store", management.list_store, summary, _ok("Store"), (400,), **_PAGE)
@@ -113,6 +122,23 @@ def _tf_serving() -> Iterator[Route]:
         for verb, body in (("predict", "Tensors"), ("classify", "Examples"), ("regress", "Examples")):
             summary = f"{verb.capitalize()}, below the model's handler"
             yield Route("POST", f"{model}:{verb}", None, summary, _AN_OBJECT, _INFERENCE_ERRORS, _json(body))
+
+
+def _open_inference() -> Iterator[Route]:
+    v2, model, errors = open_inference, "/v2/models/{name}[/versions/{version}]", (400, 404, 503)
+    yield Route("GET", "/v2", v2.server, "The server's name and extensions", _AN_OBJECT)
+    yield Route("GET", "/v2/health/live", v2.live, "Whether the server runs", _AN_OBJECT)
+    yield Route("GET", "/v2/health/ready", v2.ready, "Whether the server is ready", _AN_OBJECT, (400,))
+    yield Route("GET", "/v2/models/stats", v2.statistics, "Statistics of all models", _AN_OBJECT)
+    yield Route("GET", model, v2.metadata, "Versions, inputs and outputs", _AN_OBJECT, errors)
+    yield Route("GET", f"{model}/ready", v2.ready, "Whether the model is ready", _AN_OBJECT, (400,))
+    yield Route("GET", f"{model}/config", v2.config, "Triton's configuration", _AN_OBJECT, errors)
+    yield Route("GET", f"{model}/stats", v2.statistics, "Statistics", _AN_OBJECT, errors)
+    yield from _predictions(V2_REST, GENERATE)
+    listed, entry = {200: {JSON: array(OBJECT)}}, "/v2/repository/models/{name}"
+    yield _managed("POST", "/v2/repository/index", v2.index, "List the repository", listed, (400,))
+    yield _managed("POST", f"{entry}/load", v2.load, "Load or reload by name", _AN_OBJECT, _LOAD_ERRORS)
+    yield _managed("POST", f"{entry}/unload", v2.unload, "Unload until the next load", _AN_OBJECT)
 
 
 def _workflows() -> Iterator[Route]:

@@ -12,6 +12,7 @@ from mms.core.errors import NotFound
 from mms.grpc_gateway import tf_serving
 from mms.grpc_gateway.directory import Directory
 from mms.ipc.state import ModelStatus
+from mms.protocols.open_inference import messages
 
 SERVICE = "grpc.health.v1.Health"
 
@@ -49,7 +50,7 @@ class Health:
                 return
 
     def _status(self, name: str) -> str:
-        if name and name not in tf_serving.SERVICES:
+        if name and name not in (*tf_serving.SERVICES, messages.SERVICE):
             models = [model for model, offer in self._directory.offers() if name in offer.services]
             try:
                 models = models or self._client.loads(name)

@@ -13,6 +13,7 @@ from mms.core.units import MIB
 from mms.grpc_gateway import reflection, tf_serving
 from mms.grpc_gateway.directory import Directory
 from mms.grpc_gateway.health import Health
+from mms.grpc_gateway.open_inference import OpenInferenceService
 from mms.grpc_gateway.relay import Relay
 from mms.grpc_gateway.user_services import UserServices
 from mms.ipc import helper_process
@@ -37,6 +38,7 @@ def serve(settings: Settings, paths: Paths) -> None:
         ThreadPoolExecutor(_MAX_CALLS, "call"),
         handlers=[
             *tf_serving.handlers(client, relay),
+            OpenInferenceService(client, relay, settings).handler(),
             *reflection.handlers(directory),
             Health(client, directory, settings.multi_model, stopping).handler(),
             UserServices(directory, relay, settings, paths),  # It takes every method, so it is last.

@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, Serv
 from mms.grpc_gateway import health, tf_serving
 from mms.grpc_gateway.directory import Directory, chosen_model
 from mms.grpc_gateway.relay import reporting_errors
+from mms.protocols.open_inference import messages
 
 
 class _Pools:
@@ -47,12 +48,12 @@ def handlers(directory: Directory) -> list[grpc.GenericRpcHandler]:
 
 
 def _serve(directory: Directory, questions: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
-    built_in = {health.SERVICE, reflection.SERVICE_NAME}
+    built_in = {health.SERVICE, reflection.SERVICE_NAME, messages.SERVICE}
     if tf_serving.load_protos():
         built_in.update(tf_serving.SERVICES)
     with reporting_errors(context):
         for question in questions:
             offers = [offer for _, offer in directory.offers(*chosen_model(context))]
             names = built_in.union(*(offer.services for offer in offers))
-            pools = _Pools([descriptor_pool.Default(), *(offer.pool for offer in offers)])
+            pools = _Pools([descriptor_pool.Default(), *(offer.pool for offer in offers), messages.POOL])
             yield from reflection.ReflectionServicer(names, pools).ServerReflectionInfo([question], context)

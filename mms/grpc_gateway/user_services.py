@@ -58,6 +58,10 @@ class UserServices(grpc.GenericRpcHandler):
                     self._relay.ensure(entry, context)
                 if names := self._directory.providers(service):
                     break
+        if not names and service.startswith("org.pytorch.serve."):
+            raise StatusError(
+                Code.UNIMPLEMENTED, "TorchServe's gRPC API is not served. Use /predictions/NAME."
+            )
         if not names:
             raise StatusError(Code.UNIMPLEMENTED, f"No loaded model offers the service {service}.")
         if len(names) > 1:

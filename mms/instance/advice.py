@@ -17,8 +17,10 @@ _PACKAGES = {
     "cv2": "opencv-python-headless",
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
+    "ts": "torchserve",
 }
 _EXTRAS = {"PIL": "handlers", "boto3": "handlers", "pandas": "sagemaker", "sklearn": "sagemaker"}
+_EXTRAS |= dict.fromkeys(("ts", "captum", "torchvision"), "torchserve")
 
 
 def advise(cause: BaseException, plan: Plan) -> str:

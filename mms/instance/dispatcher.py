@@ -6,7 +6,8 @@ import socket
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -41,6 +42,7 @@ class Dispatcher:
         self._batch_size, self._batch_delay_s = plan.requests_per_call, plan.settings.max_batch_delay / 1000
         self._grpc_reader_s = max(plan.settings.timeout, _MIN_GRPC_READER_S)
         self._busy: set[int] = set()
+        self._begun: set[int] = set()  # The replies in these slots have begun, with `Request.send_part`.
         self._finishing = False
         self._queue_time = metrics.histogram("mms_queue_seconds", metric_files.SECONDS)
         self._compute_time = metrics.histogram("mms_compute_seconds", metric_files.SECONDS)
@@ -95,6 +97,7 @@ class Dispatcher:
             return
         self._running.begin(slot, item.request_number, now)
         running.requests = requests = [request]
+        request.send_part = partial(self._send_part, ((slot, item),), slot, item)
         try:
             result = self._model.answer(request)
         except Exception as cause:
@@ -119,9 +122,10 @@ class Dispatcher:
         for slot, item in batch:
             self._queue_time.observe(now - item.sent)
             self._running.begin(slot, item.request_number, now)
+            item.request.send_part = partial(self._send_part, batch, slot, item)
         running.requests = requests = [item.request for _, item in batch]
         try:
-            results = self._model.handler(requests)
+            results = self._model.handle(requests)
         except Exception as cause:
             results = [user_code.as_error(cause)] * len(batch)
         exit_if_forked()
@@ -150,8 +154,9 @@ class Dispatcher:
         self._running.end(slot)
 
     def _reply(self, slot: int, item: QueuedRequest, result: Response | Error) -> None:
+        item.request.send_part = None  # It refers to the request, and a cycle would keep the body.
         if isinstance(result, Response):
-            head = pack_response(result)
+            head = {} if slot in self._begun else pack_response(result)
             try:
                 if isinstance(result.body, bytes):
                     _send(item, head, result.body)
@@ -164,7 +169,22 @@ class Dispatcher:
                 result = user_code.as_error(cause)
         if isinstance(result, Error):
             _send(item, to_wire(result))
+        self._begun.discard(slot)
         self._running.end(slot)
+
+    def _send_part(
+        self, call: Sequence[tuple[int, QueuedRequest]], slot: int, item: QueuedRequest, part: Response
+    ) -> bool:
+        """While one caller reads, all the requests of the `call` wait, and none of them can overrun."""
+        head = {} if slot in self._begun else pack_response(part)
+        self._begun.add(slot)
+        for place, each in call:
+            self._running.begin(place, each.request_number, _WAITING)
+        with self._listener.sending_within(item.channel, None):
+            is_sent = _send(item, head | {"more": True}, part.read())
+        for place, each in call:
+            self._running.begin(place, each.request_number, monotonic())
+        return is_sent
 
     def _stream(self, slot: int, item: QueuedRequest, head: Header, chunks: Iterator[bytes]) -> None:
         """The head goes with the first chunk, so a generator that fails at once still gets its status."""

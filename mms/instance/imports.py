@@ -5,7 +5,8 @@ import os
 import site
 import sys
 from collections.abc import Container, Iterator, Sequence
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import CodeType
 
@@ -31,6 +32,15 @@ def activate(import_path: Sequence[str]) -> None:
     sys.path[:] = [*import_path, *added, *rest]
     _forget_shadowed(added)
     importlib.invalidate_caches()  # Namespace packages then look for their parts again.
+
+
+def provide(name: str, **members: object) -> None:
+    """Make a module of our own importable under another project's name. Provide its package first."""
+    module = sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
+    vars(module).update(members)
+    package, _, last = name.rpartition(".")
+    if package:
+        setattr(sys.modules[package], last, module)
 
 
 def read_sources_from(copies: str) -> None:

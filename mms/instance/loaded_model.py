@@ -4,10 +4,11 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
 
-from mms.catalog import PROTOCOLS, Trait
+from mms.catalog import PROTOCOLS, TFS_REST, Trait
 from mms.core import signature
 from mms.core.errors import Error, NotFound
 from mms.instance import imports, user_code
@@ -17,12 +18,8 @@ from mms.ipc.messages import Request, Response
 from mms.ipc.plan import InstanceSpec, Plan
 from mms.tensors.model_set import ModelSet
 
-_Answer: TypeAlias = Callable[[Request, ModelSet], Response]
-
 
 class LoadedModel:
-    handler: Handler  # It gets the requests whose operation is in `handled`.
-
     def __init__(self, spec: InstanceSpec) -> None:
         """Call on the main thread. Raises what the runtime or the user's code raises."""
         self._plan = plan = spec.plan
@@ -31,6 +28,7 @@ class LoadedModel:
         if plan.import_path:
             _enter_folder(plan)
         self._models = ModelSet(plan.runtime.noun, plan.name, plan.single_model)
+        self._models.version, self._models.config = plan.version, plan.tensor_config
         self._ports = None
         if Trait.PORTS in plan.traits and Trait.CHILD_SERVER not in plan.traits:
             from mms.instance.ports import Ports  # Only these models need gRPC.
@@ -40,19 +38,44 @@ class LoadedModel:
         load_versions(spec, self._models)
         if self._ports:
             self._ports.start()
-        self.handled = frozenset(plan.convention.operations)
-        if self.handled:  # The handler comes last, because user code may call the model as it is imported.
-            self.handler = importlib.import_module(plan.convention.module).load(spec, self._models)
+        self._native = self.handled = frozenset(plan.convention.operations)
+        if self._native:  # The handler comes last, because user code may call the model as it is imported.
+            self._handler: Handler = importlib.import_module(plan.convention.module).load(spec, self._models)
+            self.handled |= {row.name for row in PROTOCOLS.values() if row.adapts_handlers}
         if self._models.fault:
             raise Error(self._models.fault)
 
     def answer(self, request: Request) -> Response | Error:
         """This may also raise, with any exception."""
-        if request.operation in self.handled:
-            return self.handler([request])[0]
-        if not self._models.versions or request.operation not in PROTOCOLS:
-            raise NotFound(f"Model {self._plan.name} is {self._models.noun}, and has no TF Serving API.")
-        return _protocol(request.operation)(request, self._models)
+        operation = request.operation
+        if operation in self._native:
+            return self._handler([request])[0]
+        if operation in self.handled:
+            return self.handle([request])[0]
+        row = PROTOCOLS.get(operation)
+        if not (row and row.module and (self._models.versions or not row.needs_tensors)):
+            lacking = (row or PROTOCOLS[TFS_REST]).noun
+            raise NotFound(f"Model {self._plan.name} is {self._models.noun}, and has no {lacking}.")
+        response: Response = _protocol(operation).answer(request, self._models)
+        return response
+
+    def handle(self, requests: list[Request]) -> Sequence[Response | Error]:
+        """Give the handler requests whose operations are in `handled`.
+
+        A protocol's `adapt` makes its request an invocation, and returns what converts the response.
+        """
+        converters: dict[int, Callable[[Response | Error], Response | Error]] = {
+            place: _protocol(each.operation).adapt(each, self._models)
+            for place, each in enumerate(requests)
+            if each.operation not in self._native
+        }
+        results = list(self._handler(requests))
+        for place, convert in converters.items():
+            try:
+                results[place] = convert(results[place])
+            except Exception as cause:
+                results[place] = user_code.as_error(cause)
+        return results
 
     @property
     def notes(self) -> list[str]:
@@ -72,9 +95,8 @@ class LoadedModel:
 
 
 @functools.cache
-def _protocol(operation: str) -> _Answer:
-    answer: _Answer = importlib.import_module(PROTOCOLS[operation].module).answer
-    return answer
+def _protocol(operation: str) -> ModuleType:
+    return importlib.import_module(PROTOCOLS[operation].module)
 
 
 def _enter_folder(plan: Plan) -> None:

@@ -29,6 +29,9 @@ class Request:
     operation: str = INVOKE
     deadline: float = 0.0  # This is on the shared monotonic clock, and 0 takes the model's timeout.
     version: int | None = None  # The client sets this if one of the model's own versions was chosen.
+    # In an instance, this sends a chunk ahead of the response, whose body then ends the stream. The first
+    # chunk decides the status and the headers. It returns False once the caller has gone.
+    send_part: "Callable[[Response], bool] | None" = None
 
 
 @dataclass(slots=True)

@@ -29,7 +29,8 @@ class Plan:
     descriptors: bytes = b""  # This is the FileDescriptorSet of the model's own gRPC service.
     import_path: tuple[str, ...] = ()
     source_copies: str | None = None  # It has user code as it was loaded, each file under its whole path.
-    version: str | None = None  # The model's own files name this.
+    version: str | None = None  # The load request or the model's own files name this.
+    tensor_config: dict[str, Any] = field(default_factory=dict)  # This is from Triton's config.pbtxt.
     notes: tuple[str, ...] = ()  # These tell a user how the model was loaded.
     conflicts: tuple[str, ...] = ()  # These say which of the server's packages the model's own would break.
     weight_bytes: int = 0  # An instance needs at least this much memory.

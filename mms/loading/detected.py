@@ -1,5 +1,6 @@
 """The input and the result of detection."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,15 @@ class Candidate:
     default_model: str | None
     url_prefixes: tuple[str, ...] | None = None  # It may name remote places under these. None allows any.
     poll_s: float | None = None
+    submitted_code: Callable[[], Path | None] = lambda: None  # This fetches --submit-directory.
+
+    def defaults(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of these settings that the user has left alone."""
+        return {
+            key: value
+            for key, value in values.items()
+            if getattr(self.settings, key) == getattr(ModelSettings, key)
+        }
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class DetectedModel:
     scripts: tuple[Path, ...] = ()  # Its code starts from these files, if `entry` is not Python.
     options: Any = None
     descriptors: bytes = b""
+    tensor_config: dict[str, Any] = field(default_factory=dict)
     code: tuple[Path, ...] = ()  # It imports from these folders, with their lib/ and requirements.txt.
     requirements: Path | None = None  # This file stands in for the requirements.txt in `root`.
     imports: tuple[str, ...] = ()  # Its files need these modules, beyond those of the runtime's row.

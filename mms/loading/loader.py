@@ -34,6 +34,7 @@ class Loader:
         self._single_model = not settings.multi_model
         self._roots = Roots(settings, [paths.work])
         self._fetched_code: Path | None = None
+        self._submitted = universal.SubmittedCode(settings, paths.work / "submitted")
 
     async def fetch_universal_code(self) -> None:
         bucket, prefix = self._settings.universal_bucket, self._settings.universal_prefix
@@ -75,9 +76,13 @@ class Loader:
             self._settings.default_model if self._single_model else None,
             self._settings.url_prefixes if _is_confined(registration) else None,
             self._settings.store_poll,
+            self._submitted.folder,
         )
         if not (os.path.isdir(folder) and (detected := detection.detect(candidate))):
             raise layout.nothing_found(folder, registration.name, logs.redact(registration.url))
+        if self._single_model and self._settings.model_name and len(detected.servables) < 2:
+            servables = dict(zip([registration.name], detected.servables.values(), strict=False))
+            detected = dataclasses.replace(detected, name=registration.name, servables=servables)
         if Trait.MEMBERS in detected.convention.traits:
             return self._with_members(detected, registration)
         # A handler or a predictor's configuration can name a file anywhere. The operator's own are trusted.
@@ -91,8 +96,9 @@ class Loader:
                 *detected.also_reads,
                 *(each for paths in detected.servables.values() for each in paths.values()),
             ]
+            shared = [each for each in (candidate.universal_code, self._submitted.found) if each]
             for path in filter(None, named):
-                if not (candidate.universal_code and Path(path).is_relative_to(candidate.universal_code)):
+                if not any(map(Path(path).is_relative_to, shared)):
                     self._roots.require(path, own_too=True)
         return detected
 

@@ -64,7 +64,8 @@ class Planner:
             weights = await in_thread(lambda _: weight_bytes(detected))
         plan = Plan(
             name=detected.name if self._single_model and detected.name else registration.name,
-            version=detected.version,
+            version=registration.version or detected.version,
+            tensor_config=detected.tensor_config,
             folder=str(detected.root),
             settings=settings,
             single_model=self._single_model,

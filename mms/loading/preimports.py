@@ -31,7 +31,8 @@ def find(plan: Plan, detected: DetectedModel, cache: Path) -> Preimports:
     code = import_scan.scan(scripts, own_folders, libraries | pickle_scan.LOADERS)
 
     modules, limit = code.at_import, code.change
-    if Trait.USER_CODE in plan.convention.traits and Trait.MEMBERS not in plan.traits and not scripts:
+    is_unread = Trait.USER_CODE in plan.convention.traits and not (scripts or detected.imports)
+    if is_unread and Trait.MEMBERS not in plan.traits:
         limit = "its handler is an installed module"
     if not limit:
         modules = [*plan.runtime.imports, *detected.imports, *modules, *code.in_functions]

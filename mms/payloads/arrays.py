@@ -26,7 +26,7 @@ _MAX_INFLATED_BYTES = 100 * 2**20
 
 def decode(body: bytes, media: MediaType, target: Target) -> Batch:
     target.require_predict("arrays")
-    files = _unzip(body) if body.startswith(b"PK") else {"": body}
+    files = unzip(body) if body.startswith(b"PK") else {"": body}
     if len(files) == len(target.signature().inputs) == 1:
         files = dict(zip(target.signature().inputs, files.values(), strict=True))
     specs = (signature := target.signature().including(files)).inputs
@@ -57,11 +57,11 @@ def concatenate(parts: list[Tensors]) -> Tensors:
 def to_file(outputs: Tensors, media_type: str) -> Response:
     """Several outputs make an .npz file, whichever type was asked for."""
     if media_type == NPY and len(outputs) == 1:
-        return Response(_write(*outputs.values()), NPY)
+        return Response(write(*outputs.values()), NPY)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, tensor in outputs.items():
-            archive.writestr(f"{name}.npy", _write(tensor))
+            archive.writestr(f"{name}.npy", write(tensor))
     return Response(buffer.getvalue(), NPZ)
 
 
@@ -76,7 +76,7 @@ def to_fields(name: str, tensor: Tensor) -> Tensor:
     return _objects([each.decode(errors="surrogateescape") for each in texts], tensor.shape)
 
 
-def _unzip(body: bytes) -> dict[str, bytes]:
+def unzip(body: bytes) -> dict[str, bytes]:
     limit = max(len(body), _MAX_INFLATED_BYTES)
     try:
         with zipfile.ZipFile(io.BytesIO(body)) as archive:
@@ -115,11 +115,15 @@ def read(data: bytes) -> Tensor:
 def _adapt(array: Tensor, name: str, spec: TensorSpec) -> Tensor:
     if not fits(array.shape, spec.shape) and fits((1, *array.shape), spec.shape):
         array = array[np.newaxis]
+    return cast(array, name, spec.dtype)
+
+
+def cast(array: Tensor, name: str, dtype: str) -> Tensor:
     try:
-        return _cast(array, spec.dtype)
+        return _cast(array, dtype)
     except (TypeError, ValueError):
         raise BadRequest(
-            f"Input {name} is {spec.dtype}, which cannot hold the values of this {array.dtype} array"
+            f"Input {name} is {dtype}, which cannot hold the values of this {array.dtype} array"
         ) from None
 
 
@@ -131,17 +135,17 @@ def _cast(array: Tensor, dtype: str) -> Tensor:
         items = array.ravel().tolist()
         return _objects([item.encode() for item in items] if array.dtype.kind == "U" else items, array.shape)
     with np.errstate(all="ignore"):
-        cast = array.astype(dtype, order="C", copy=False)
-    if not np.can_cast(array.dtype, cast.dtype):
-        kept = cast == array if cast.dtype.kind in "biu" else np.isfinite(cast) == np.isfinite(array)
-        if array.dtype.kind == "f" and cast.dtype.kind in "iu":  # A cast may saturate, and round back.
-            kept &= array.astype(np.float64) < float(np.iinfo(cast.dtype).max + 1)
+        result = array.astype(dtype, order="C", copy=False)
+    if not np.can_cast(array.dtype, result.dtype):
+        kept = result == array if result.dtype.kind in "biu" else np.isfinite(result) == np.isfinite(array)
+        if array.dtype.kind == "f" and result.dtype.kind in "iu":  # A cast may saturate, and round back.
+            kept &= array.astype(np.float64) < float(np.iinfo(result.dtype).max + 1)
         if not np.all(kept):
             raise ValueError
-    return cast
+    return result
 
 
-def _write(tensor: Tensor) -> bytes:
+def write(tensor: Tensor) -> bytes:
     if tensor.dtype == object:
         items = tensor.ravel().tolist()
         try:

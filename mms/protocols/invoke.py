@@ -1,11 +1,12 @@
 """The invoke routes of a model with no handler: decode by Content-Type, run, and encode by Accept."""
 
+from collections.abc import Sequence
 from typing import cast
 from urllib.parse import parse_qsl
 
 from mms.core import attributes
 from mms.core.errors import Error
-from mms.core.signature import Batch, Signature
+from mms.core.signature import Batch, Signature, Tensors
 from mms.core.tfs_routes import Route
 from mms.ipc.messages import JSON, Request, Response
 from mms.payloads import json_text, replies, shapes, table
@@ -79,9 +80,19 @@ def serve(
 
 
 def _run(signature: Signature, servable: Servable, call: Batch, deadline: float | None) -> Batch:
-    inputs = call.tensors
+    return Batch(run_checked(servable, signature, call.tensors, deadline), call.by_rows)
+
+
+def run_checked(
+    servable: Servable,
+    signature: Signature,
+    inputs: Tensors,
+    deadline: float | None,
+    names: Sequence[str] = (),
+) -> Tensors:
+    """Compute the named outputs, or all. A wrong shape raises BadRequest, even if the model takes it."""
     try:
-        outputs = servable.runner(signature.name)(inputs, deadline)
+        outputs = servable.runner(signature.name, names)(inputs, deadline)
     except Error as error:
         if error.status in _KERNEL_STATUSES:
             raise shapes.explained(
@@ -89,4 +100,4 @@ def _run(signature: Signature, servable: Servable, call: Batch, deadline: float 
             ) from None
         raise
     shapes.check(inputs, outputs, signature)
-    return Batch(outputs, call.by_rows)
+    return outputs

@@ -61,6 +61,27 @@ class ModelSettings:
         "MODULE[:FUNCTION]",
         "A multi-model-server handler. Default: the one in the manifest.",
     )
+    envelope: str | None = setting(
+        None,
+        choice("body", "json", "kserve", "kservev2"),
+        "body|json|kserve|kservev2",
+        "The envelope around a TorchServe handler. Default: the one in the manifest.",
+        variables={"TS_SERVICE_ENVELOPE": None},
+    )
+    program: str = setting(
+        "inference.py",
+        text,
+        "FILE",
+        "The name of a script with `model_fn`.",
+        variables={"SAGEMAKER_PROGRAM": None},
+    )
+    default_accept: str | None = setting(
+        None,
+        text,
+        "TYPE",
+        "What such a script is asked for if a request accepts anything. Default: JSON.",
+        variables={"SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT": None},
+    )
     signature_name: str | None = setting(
         None,
         text,
@@ -78,7 +99,7 @@ class ModelSettings:
         True,
         boolean,
         "",
-        "Give such a handler parsed JSON and text, and not bytes.",
+        "Give a `handle()` function parsed JSON and text, and not bytes.",
     )
     preload_model: bool = setting(
         False,

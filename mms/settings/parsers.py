@@ -103,6 +103,12 @@ def device(value: object) -> str:
     return ",".join(dict.fromkeys(str(int(match[1])) for match in found if match))
 
 
+def name(value: object) -> str:
+    if not NAME.fullmatch(str(value)):
+        raise ValueError("letters, digits, dots, dashes and underscores")
+    return str(value)
+
+
 def version(value: object) -> str:
     # These words follow a model's name in routes.
     if isinstance(value, bool) or not NAME.fullmatch(str(value)) or value in ("invoke", "all"):

@@ -56,6 +56,15 @@ def defaults(environment: Mapping[str, str], chosen: Mapping[str, Any]) -> dict[
     return result
 
 
+def script_settings(environment: Mapping[str, str]) -> dict[str, Any]:
+    """Those for a script with `model_fn`. The TensorFlow container ignores their variables."""
+    values = {
+        "min_worker": _read(environment, "SAGEMAKER_MODEL_SERVER_WORKERS", integer(1, 256)),
+        "timeout": _read(environment, "SAGEMAKER_MODEL_SERVER_TIMEOUT", seconds),
+    }
+    return {key: value for key, value in values.items() if value}
+
+
 def _default_deadline(environment: Mapping[str, str]) -> float:
     return 600.0 if _read(environment, "SAGEMAKER_BATCH", boolean) else 60.0
 

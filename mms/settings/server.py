@@ -34,7 +34,7 @@ class Settings:
         None,
         integer(1, 65535),
         "PORT",
-        "Port for gRPC: TF Serving's services and predictors' own. Default: no gRPC port.",
+        "Port for gRPC: TF Serving's, Open Inference's and predictors' own services. Default: no gRPC port.",
     )
     multi_model: bool = setting(
         False,
@@ -73,6 +73,12 @@ class Settings:
         "PREFIX",
         "A remote location that `POST /models` may load from, as the store may. Repeatable.",
         repeatable=True,
+    )
+    model_name: str | None = setting(
+        None,
+        parsers.name,
+        "NAME",
+        "In single-model mode, the model's name. Default: the one in its files, or `model`.",
     )
     default_model: str | None = setting(
         None,
@@ -234,6 +240,13 @@ class Settings:
         "DIR",
         "Folder with the `inference.py` for models that have none. "
         "Default in multi-model mode: `/opt/ml/code`, then `/opt/ml/models/code`.",
+    )
+    submit_directory: str | None = setting(
+        None,
+        text,
+        "DIR_OR_URL",
+        "Folder or archive with the `model_fn` script for models that have none.",
+        variables={"SAGEMAKER_SUBMIT_DIRECTORY": None},
     )
     universal_bucket: str | None = setting(
         None,

@@ -20,6 +20,7 @@ from mms.supervisor.models.evictor import Evictor
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.registry import Registry
 from mms.supervisor.policy.loading import RESTORED, SINGLE_MODEL, SYNCHRONOUS
+from mms.supervisor.repository import Repository
 from mms.supervisor.store.store import Store
 from mms.supervisor.tasks import background
 from mms.supervisor.telemetry.metrics import Metrics
@@ -73,8 +74,12 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
     logging.getLogger().addHandler(recent_log := RecentLog(settings.token))
     store = Store(host, registry, admission, evictor) if settings.store else None
     control = Control(host, registry, admission, workflows, store)
+    metrics, repository = Metrics(host, registry), Repository(host, registry, admission, store)
     control.commands |= {
-        "metrics": Metrics(host, registry).report,
+        "metrics": metrics.report,
+        "traffic": metrics.traffic,
+        "load_from_repository": repository.load,
+        "unload_from_repository": repository.unload,
         "logs": recent_log.read,
         "has_jobs": jobs.has_jobs,
         "start_runner": jobs.start_runner,

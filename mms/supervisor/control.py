@@ -17,6 +17,7 @@ from mms.core.errors import BadRequest, Error, to_wire
 from mms.core.names import check_name
 from mms.core.registration import Registration
 from mms.ipc.frames import Header
+from mms.loading.detected import DetectedModel
 from mms.settings.model import read_overrides
 from mms.supervisor.host import Host
 from mms.supervisor.models.admission import Admission
@@ -86,9 +87,28 @@ class Control:
             if not name:
                 raise BadRequest("The load request has no model_name.")
         wanted = Registration(check_name(name), url, settings, base, version)
+        if not version and any(each.has_own_version for each in self._registry.with_name(name)):
+            wanted = await self._as_further_version(wanted)
         model = await self._admission.load(wanted, SYNCHRONOUS if synchronous else ASYNCHRONOUS)
         first = next(iter(model.record().ready), None)
         return {"name": name, "rest_port": first and first.rest_port, "grpc_port": first and first.grpc_port}
+
+    async def _as_further_version(self, wanted: Registration) -> Registration:
+        """As in TorchServe, an archive loads under its own version, and the one that answers stays."""
+        detected = await self._detect(wanted)
+        others = [each.record() for each in self._registry.with_name(wanted.name)]
+        if Trait.OWN_VERSION not in detected.convention.traits or not detected.version or not others:
+            return wanted
+        pins = (each.settings.default_version for each in reversed(others))
+        pin = {"default_version": next(filter(None, pins), others[0].version)}
+        return dataclasses.replace(wanted, version=detected.version, settings=pin | wanted.settings)
+
+    async def _detect(self, draft: Registration) -> DetectedModel:
+        work = self._host.paths.work / str(next(self._host.ids))
+        try:
+            return await self._host.loader.detect(draft, work)
+        finally:
+            await asyncio.to_thread(shutil.rmtree, work, ignore_errors=True)
 
     async def _load_workflow(
         self,
@@ -103,11 +123,7 @@ class Control:
         draft = Registration(
             name or "workflow", url, settings, os.getcwd(), template=template, is_workflow=True
         )
-        work = self._host.paths.work / str(next(self._host.ids))
-        try:
-            detected = await self._host.loader.detect(draft, work)
-        finally:
-            await asyncio.to_thread(shutil.rmtree, work, ignore_errors=True)
+        detected = await self._detect(draft)
         if Trait.MEMBERS not in detected.convention.traits:
             raise BadRequest("The url has no workflow.json, .yml or .yaml. Load a model with POST /models.")
         if not (name := name or detected.name or (None if template else _stem(url))):

@@ -83,7 +83,7 @@ async def _start(supervisor: Supervisor, restored: list[Model], url: str, preloa
         await until(host.paths.grpc_listening.exists, math.inf)
     await asyncio.gather(*(_warm(host, name) for name in settings.warm_templates))
     if settings.path is not None:
-        await supervisor.load(Registration("model", settings.path))
+        await supervisor.load(Registration(settings.model_name or "model", settings.path))
     elif preload:
         greeting = await preload(supervisor, url)
     with contextlib.suppress(TimeoutError):  # One slow model must not keep the server unhealthy.

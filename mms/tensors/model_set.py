@@ -127,6 +127,8 @@ class ModelSet:
         self.noun, self.default, self.single_model = noun, default, single_model
         self.default_signature = DEFAULT_SIGNATURE  # This is for the invoke routes.
         self.takes_documents = False
+        self.version: str | None = None  # The whole set has this version, if it was loaded with one.
+        self.config: dict[str, Any] = {}  # This is `Plan.tensor_config`.
         self.notes: list[str] = []  # These tell a user what may be wrong with a model that has loaded.
         self.child: ChildServer | None = None
         self.versions: dict[str, Versions] = {}

@@ -1,6 +1,6 @@
 """What a framework has to offer, so that every protocol can serve its models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mms.core.signature import Signature, Tensors
@@ -52,4 +52,12 @@ class TakesDocuments:
 
     def answer(self, document: Any, signature: str) -> Any:
         """From what `payloads.documents` decodes, to a value that JSON can hold. Raises Error."""
+        raise NotImplementedError
+
+
+class GeneratesText:
+    """The base of runtimes that answer a text with a text."""
+
+    def generate(self, text: str, parameters: dict[str, Any], send: Callable[[str], bool] | None) -> str:
+        """It may `send` pieces as they come, until that returns False. The result is what it has not sent."""
         raise NotImplementedError

@@ -32,6 +32,16 @@ FILES = {
         + "def handle(data, context):\n"
         + "    return data and context.get_all_request_header(0) and [eval(data[0]['body'])]"
     },
+    catalog.TORCHSERVE.name: {
+        "handler.py": RUN + "handle = lambda data, context: data and [eval(data[0]['body'])]",
+        "MAR-INF/MANIFEST.json": json.dumps(
+            {"runtime": "python", "createdOn": "now", "model": {"modelName": "m", "handler": "handler.py"}}
+        ),
+    },
+    catalog.MODEL_FN.name: {
+        "code/inference.py": RUN
+        + "model_fn = str\ntransform_fn = lambda model, body, *_: (eval(body), 'text/plain')"
+    },
     catalog.CORTEX.name: {
         "predictor.py": RUN + "class PythonPredictor:\n    predict = lambda self, payload: eval(payload)"
     },
@@ -47,7 +57,15 @@ FILES = {
 }
 
 
-@pytest.fixture(scope="module", params=[row.name for row in catalog.CONVENTIONS.values() if row.module])
+# These get the body's bytes, and choose the reply's type.
+SCRIPTS = (catalog.SAGEMAKER_TF.name, catalog.MODEL_FN.name)
+
+
+# A DJL handler must return an Output, so tests/server/test_djl.py has its results.
+@pytest.fixture(
+    scope="module",
+    params=[row.name for row in catalog.CONVENTIONS.values() if row.module and row != catalog.DJL],
+)
 def convention(request, _shared_server, tmp_path_factory):
     folder = write_files(tmp_path_factory.mktemp("contract"), FILES[request.param])
     if request.param == catalog.SAGEMAKER_TF.name:
@@ -66,7 +84,7 @@ def send(_shared_server, convention):
 
 @pytest.fixture
 def send_text(send, convention):
-    if convention == catalog.SAGEMAKER_TF.name:
+    if convention in SCRIPTS:
         pytest.skip("an inference.py gets the body's bytes")
     return send
 
@@ -82,7 +100,7 @@ def send_text(send, convention):
 )
 def test_text_bytes_and_values_are_sent(send, convention, result, body, content_type):
     reply = send(result)
-    chosen = "text/plain" if convention == catalog.SAGEMAKER_TF.name else content_type
+    chosen = "text/plain" if convention in SCRIPTS else content_type
     assert (reply.status_code, reply.headers["Content-Type"], reply.content) == (200, chosen, body)
 
 
@@ -128,7 +146,9 @@ def test_json_in_utf_16_is_read(send_text):
     assert send_text(json.dumps("'é'", ensure_ascii=False).encode("utf-16"), "application/json").text == "é"
 
 
-def test_undecodable_text_gets_an_error_that_names_the_encoding(send_text):
+def test_undecodable_text_gets_an_error_that_names_the_encoding(send_text, convention):
+    if convention == catalog.TORCHSERVE.name:
+        pytest.skip("TorchServe gives its handlers the bytes")
     assert "not valid UTF-8" in error_of(send_text("'café'".encode("cp1252")), 400)
 
 

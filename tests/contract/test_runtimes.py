@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from mms import catalog
-from tests.contract.protocols import CLIENTS, Refused
+from tests.contract.protocols import CLIENTS, WITH_TENSORS, Refused
 from tests.released.models import save_all
 from tests.server.test_binary import install
 from tests.support.system import MMS, free_ports, wait_for
@@ -57,7 +57,7 @@ def server(request, start_lasting_server, tmp_path_factory):
     server.stop()
 
 
-@pytest.fixture(params=catalog.PROTOCOLS)
+@pytest.fixture(params=WITH_TENSORS)
 def predict(request, server):
     return functools.partial(CLIENTS[request.param], server)
 

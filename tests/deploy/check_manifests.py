@@ -1,12 +1,14 @@
 """The manifests against a real kube-apiserver. `make check-deploy` runs this; the quick suite does not."""
 
 import contextlib
+import json
 import secrets
 import subprocess
 
 import pytest
+import yaml
 
-from tests.support.system import ROOT, free_ports, wait_for
+from tests.support.system import CLIENTS, ROOT, free_ports, wait_for
 
 
 @contextlib.contextmanager
@@ -98,3 +100,23 @@ def test_a_broken_manifest_is_refused(kubectl, right, wrong, complaint):
     applied = apply(kubectl, build(kubectl, "deploy").replace(right, wrong))
     assert applied.returncode != 0
     assert complaint in applied.stderr
+
+
+def test_the_serving_runtime_is_accepted_and_a_misspelt_one_refused(kubectl):
+    definition = subprocess.check_output(
+        [CLIENTS / "python", ROOT / "tests/clients/kserve_schema.py"], text=True
+    )
+    assert apply(kubectl, definition).returncode == 0
+    assert kubectl("wait", "--for=condition=Established", "crd", "--all").returncode == 0
+    runtime = build(kubectl, "deploy/kserve")
+    applied = apply(kubectl, runtime)
+    assert applied.returncode == 0, applied.stderr
+    for right in ("protocolVersions", "readinessProbe"):
+        assert "field not declared" in apply(kubectl, runtime.replace(right, "misspelt")).stderr
+
+    # The namespace of the other manifests enforces restricted Pod Security.
+    assert apply(kubectl, build(kubectl, "deploy")).returncode == 0
+    spec = {"serviceAccountName": "mms-server", "containers": yaml.safe_load(runtime)["spec"]["containers"]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "mms"}, "spec": spec}
+    applied = apply(kubectl, json.dumps(pod))
+    assert applied.returncode == 0, applied.stderr

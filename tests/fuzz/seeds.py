@@ -7,13 +7,16 @@ import lzma
 
 import numpy as np
 
+from mms.instance.conventions.djl import nd_list
 from mms.ipc.frames import pack_head
+from mms.protocols.open_inference.messages import message
 from tests.fuzz.archives import packed_entries
 
 WORDS = [
     *b"charset= charset*= *0= *1*= '' %00 %ff utf-7 utf-16 utf-8-sig idna header=present +2AA- q=".split(),
     *rb'NaN -NaN Inf -Infinity null true -0 1e999 1e-999 \ud800 \udc80 \u0000 "b64": [] {} sep='.split(),
     *b"9223372036854775808 18446744073709551616 -9223372036854775809".split(),
+    *b"BOOL BYTES BF16 FP16 UINT64 base64 pd_json".split(),
     *b"<U1 |S0 |V4 <c8 <M8 >f8 \xef\xbb\xbf".split(),
     *b"../ /.. ./ // __MACOSX/ ._ C: GNU.sparse.size= GNU.sparse.map= path= size= hdrcharset= ustar".split(),
     *b"Host: Origin: Upgrade: Expect: Connection: chunked close 100-continue HTTP/1.0 http:// [::1]".split(),
@@ -72,6 +75,26 @@ SEEDS = {
         _form((b"a", b"1"), (b"a", b"[2]"), (b"b\r\nContent-Type: text/plain; charset=latin-1", b"\xe9")),
     ],
     "url_encoded": [b"\na=1&a=%5B2%5D&b=x+y", b"\nx=1,2,3&x=4,5,6", b'\n{"instances": [1]}'],
+    "binary_tensors": [
+        b'{"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3],'
+        b' "parameters": {"binary_data_size": 12}}],'
+        b' "outputs": [{"name": "x", "parameters": {"classification": 2}}], "id": "a"}\0aaaabbbbcccc',
+        b'{"inputs": [{"name": "b", "datatype": "BYTES", "shape": [1],'
+        b' "parameters": {"binary_data_size": 5}},'
+        b' {"name": "a", "datatype": "INT8", "shape": [1], "data": [[1]]}],'
+        b' "parameters": {"binary_data_output": true, "content_type": "pd"}}\0\1\0\0\0a',
+        b"\0aaaabbbb",
+    ],
+    "infer_message": [
+        message("ModelInferRequest")(
+            model_name="m", inputs=[{"name": "x", "shape": [1], **each}], **raw
+        ).SerializeToString()
+        for each, raw in (
+            ({"datatype": "BYTES"}, {"raw_input_contents": [b"\1\0\0\0a"]}),
+            ({"datatype": "INT64", "contents": {"int64_contents": [1]}}, {}),
+        )
+    ],
+    "nd_list": [nd_list.encode([np.ones((1, 2), np.float32), np.array(True)])],
     "accept": [b'text/csv;q=0.5, application/*;q="1", */*', b"application/x-npy; a*0=b; a*1*=utf-8''c"],
     "route": [b"/v1/models/a%2Fb/versions/01:predict", b"/v1/models/m/labels/stable/metadata"],
     "http": [

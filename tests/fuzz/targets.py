@@ -1,6 +1,7 @@
 """Each target feeds bytes to a parser, and raises if anything but a result or a refusal comes back."""
 
 import contextlib
+import dataclasses
 import io
 import json
 from types import SimpleNamespace
@@ -11,11 +12,16 @@ from mms.core import tfs_routes
 from mms.core.errors import Error
 from mms.core.signature import Batch, Signature, TensorSpec
 from mms.engine import http_wire
+from mms.instance.conventions.djl import nd_list
 from mms.ipc import frames
+from mms.ipc.messages import Request
 from mms.payloads import media, table
 from mms.payloads.call import Document, Target
-from mms.tensors import json_parsing, json_predict
+from mms.protocols.open_inference import grpc as v2_grpc
+from mms.protocols.open_inference import rest as v2_rest
+from mms.tensors import json_parsing, json_predict, tables
 from mms.tensors.json_encoding import encode_predictions
+from mms.tensors.model_set import ModelSet, Servable
 from tests.fuzz import archives, front_end
 
 SIGNATURES = [
@@ -96,6 +102,46 @@ def payload(content_type):
     return target
 
 
+class _Echo:
+    def __init__(self, signature):
+        self.signatures = {signature.name: dataclasses.replace(signature, outputs=signature.inputs)}
+
+    def run(self, signature, inputs, deadline, outputs):
+        return {name: inputs[name] for name in outputs}
+
+
+def _echoes():
+    table_model = tables.signature_of("serving_default", ["a", "b"], 2, ["b"], {})
+    for signature in (*SIGNATURES, table_model):
+        models = ModelSet("an echo", "m")
+        models.add(Servable("m", 1, _Echo(signature), None))
+        yield models
+
+
+ECHOES = list(_echoes())
+
+
+def binary_tensors(data):
+    """The JSON ends at the first zero byte, and tensors follow. A reply must be as long as it says."""
+    head, _, binary = data.partition(b"\0")
+    request = Request(head + binary, {v2_rest.LENGTH_HEADER: str(len(head))}, path="/v2/models/m/infer")
+    for models in ECHOES:
+        if reply := _or_none(v2_rest.answer, request, models):
+            length = int((reply.headers or {}).get(v2_rest.LENGTH_HEADER, len(reply.body)))
+            outputs = json.loads(reply.body[:length])["outputs"]
+            sizes = (each.get("parameters", {}).get("binary_data_size", 0) for each in outputs)
+            assert length + sum(sizes) == len(reply.body)
+
+
+def infer_message(data):
+    for models in ECHOES:
+        _or_none(v2_grpc.answer, Request(data), models)
+
+
+def nd_lists(data):
+    _or_none(nd_list.decode, data)
+
+
 def accept(data):
     chosen = media.reply_type(data.decode("latin-1"))
     assert chosen in (media.JSON, media.JSON_LINES, media.CSV, media.NPY, media.NPZ)
@@ -136,6 +182,9 @@ TARGETS = {
     "arrays": payload(media.NPY),
     "multipart": payload(media.MULTIPART),
     "url_encoded": payload(media.URL_ENCODED),
+    "binary_tensors": binary_tensors,
+    "infer_message": infer_message,
+    "nd_list": nd_lists,
     "accept": accept,
     "route": route,
     "http": http,

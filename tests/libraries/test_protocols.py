@@ -13,7 +13,7 @@ import xgboost
 from sklearn.linear_model import LinearRegression
 
 from mms import catalog
-from tests.contract.protocols import CLIENTS, Refused
+from tests.contract.protocols import CLIENTS, WITH_TENSORS, Refused
 from tests.libraries.data import AMOUNTS, NUMBERS, check
 from tests.support.packing import write_files
 from tests.support.system import free_ports
@@ -77,10 +77,11 @@ def test_each_protocol_gets_the_librarys_answer_from_the_version_that_it_names(s
     globals()[f"save_{runtime}"](tmp_path / "2")
     server.load(runtime, tmp_path)
     assert server.describe(runtime)["engine"] == runtime
-    for protocol in catalog.PROTOCOLS.keys() - {catalog.INVOKE}:  # The other files have the invoke routes.
+    for protocol in set(WITH_TENSORS) - {catalog.INVOKE}:  # The other files have the invoke routes.
         (found,) = CLIENTS[protocol](server, runtime, inputs, 1).values()
         if runtime == catalog.HUGGING_FACE.name:
             found, wanted = [json.loads(found[0])["score"]], [expected[0]["score"]]
+        found = np.ravel(found) if np.ndim(expected) == 1 else found  # Open Inference pads a vector.
         check(found, wanted if runtime == catalog.HUGGING_FACE.name else expected, protocol)
         with pytest.raises(Refused) as refusal:
             CLIENTS[protocol](server, runtime, dict.fromkeys(inputs, np.ones((1, 2))))

@@ -1,6 +1,7 @@
 """Model folders with user code, as tests need them."""
 
 import shutil
+import tarfile
 import textwrap
 
 
@@ -15,3 +16,9 @@ def write_files(folder, files):
 def with_script(model, folder, script):
     shutil.copytree(model, folder)
     return write_files(folder, {"code/inference.py": script})
+
+
+def pack_tar(folder, file):
+    with tarfile.open(file, "w:gz") as archive:
+        archive.add(folder, ".")
+    return file

@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 MMS = str(Path(sys.executable).with_name("mms"))
+CLIENTS = Path(sys.prefix, "clients", "bin")  # `make check-models` creates this environment.
 
 
 def free_ports(count):

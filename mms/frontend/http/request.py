@@ -13,6 +13,7 @@ from mms.frontend.http.framing import BodyStream, body_length
 from mms.frontend.http.head import Head
 
 _MAX_READ = 256 * 1024
+_WINDOW_BITS = {"gzip": 31, "deflate": 15}
 _GZIP_READ = 16 * 1024  # It is small, because the end of each gzip member copies the rest of the input.
 
 
@@ -52,16 +53,16 @@ class HttpRequest(Head):
             self.stream = BodyStream(channel, length, awaits_continue=awaits_continue)
 
     def read_body(self, limit: int, owner: str = "") -> bytes:
-        """The whole body, inflated if it is gzipped, with the headers changed to match. Call it once.
+        """The whole body, inflated if it is compressed, with the headers changed to match. Call it once.
 
         It may wait for the worker's budget, where it counts as `owner`'s. Raises Error.
         """
         length, stream = self._length, self.stream
         if length is not None and length > limit:
             raise _too_large(limit)
-        if "content-encoding" in self.headers and _is_gzip(self.headers.pop("content-encoding")):
+        if "content-encoding" in self.headers and (packing := _packing(self.headers.pop("content-encoding"))):
             buffer = _Buffer(limit, lambda size: self._reserve(owner, size, 0))
-            _inflate(stream.read if stream else io.BytesIO(self._body).read, buffer, limit)
+            _inflate(stream.read if stream else io.BytesIO(self._body).read, buffer, limit, packing)
             body = buffer.finish()
             if length is not None:
                 self.headers["content-length"] = str(len(body))
@@ -117,27 +118,27 @@ class _Buffer:
         return self._data.getvalue()
 
 
-def _is_gzip(header: str) -> bool:
-    if (encoding := header.lower()) not in ("gzip", "x-gzip", "identity", ""):
+def _packing(header: str) -> str | None:
+    if (encoding := header.lower()) not in ("gzip", "x-gzip", "deflate", "identity", ""):
         raise UnsupportedMediaType(f"Unsupported Content-Encoding: {encoding}. Send gzip, or none.")
-    return encoding.endswith("gzip")
+    return None if encoding in ("identity", "") else encoding.removeprefix("x-")
 
 
-def _inflate(read: Callable[[int], bytes], buffer: _Buffer, limit: int) -> None:
-    inflater, received = zlib.decompressobj(wbits=31), 0
+def _inflate(read: Callable[[int], bytes], buffer: _Buffer, limit: int, packing: str) -> None:
+    inflater, received = zlib.decompressobj(_WINDOW_BITS[packing]), 0
     while data := read(_GZIP_READ):
         if (received := received + len(data)) > limit:
             raise _too_large(limit)
         while data:
             if inflater.eof:
-                inflater = zlib.decompressobj(wbits=31)
+                inflater = zlib.decompressobj(_WINDOW_BITS[packing])
             try:
                 buffer.write(inflater.decompress(data, buffer.room()))
             except zlib.error as error:
-                raise BadRequest(f"The request body is not valid gzip: {error}") from None
+                raise BadRequest(f"The request body is not valid {packing}: {error}") from None
             data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
     if received and not inflater.eof:
-        raise BadRequest("The request body is not valid gzip: it is cut short")
+        raise BadRequest(f"The request body is not valid {packing}: it is cut short")
 
 
 def _too_large(limit: int) -> TooLarge:

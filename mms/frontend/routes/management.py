@@ -18,6 +18,8 @@ from mms.settings import parsers
 SPELLINGS = {
     "initial_workers": "min_worker",
     "response_timeout": "timeout",
+    "startup_timeout": "load_timeout",
+    "s3_sse_kms": None,
     "load_on_devices": "device",
     "runtime": None,
     "engine": None,
@@ -92,6 +94,14 @@ def update(context: RouteContext, req: falcon.Request, name: str, version: str |
     status = f"Model {name} is {'updated' if wait else 'being updated'}."
     status += "".join(f" The field {key} is ignored." for key in ignored)
     return json_response({"status": status}, 200 if wait else 202)
+
+
+def set_default(context: RouteContext, req: falcon.Request, name: str, version: str) -> object:
+    require_multi_model(context)
+    context.client.resolve(check_name(name), version)
+    changes = {"default_version": version, "version_policy": "pinned"}
+    context.client.ask("update", name=name, version=None, changes=changes, wait=False)
+    return _done(f'Default version successfully updated for model "{name}" to "{version}"')
 
 
 def unload(context: RouteContext, req: falcon.Request, name: str, version: str | None = None) -> object:

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from mms.instance import user_code
 from mms.instance.runtimes.library import LibraryModel, version_notes
 from mms.instance.runtimes.torch import device_of
 from mms.ipc.plan import InstanceSpec
-from mms.tensors.runtime import Blob, TakesDocuments
+from mms.tensors.runtime import Blob, GeneratesText, TakesDocuments
 from mms.tensors.tables import Table, find_columns
 
 # An architecture's name ends with one of these.
@@ -34,6 +34,7 @@ _TASKS = {
     "ForImageClassification": "image-classification",
     "ForObjectDetection": "object-detection",
 }
+_SPELLINGS = {"max_tokens": "max_new_tokens"}  # These are the names of Triton's backends.
 _NOT_IN_5 = ("question-answering", "text2text-generation", "summarization", "translation")
 
 
@@ -64,12 +65,12 @@ def load(path: str, spec: InstanceSpec) -> "Pipeline":
     return model
 
 
-class Pipeline(LibraryModel, TakesDocuments):
+class Pipeline(LibraryModel, TakesDocuments, GeneratesText):
     """As tensors, it takes texts and gives each one's result as JSON."""
 
     def __init__(self, pipeline: Any, task: str) -> None:
         super().__init__()
-        self._pipeline = pipeline
+        self.pipeline = pipeline
         self.csv_columns = ("question", "context") if task == "question-answering" else ("inputs",), True
         texts = TensorSpec("string", (-1,))
         self.signatures = {
@@ -88,8 +89,8 @@ class Pipeline(LibraryModel, TakesDocuments):
                 each_inputs = (
                     each.get("inputs", each) if isinstance(each, dict) else each for each in instances
                 )
-                return {"predictions": self._pipeline(list(each_inputs), **parameters)}
-            return self._pipeline(self._inputs(request.get("inputs", request)), **parameters)
+                return {"predictions": self.pipeline(list(each_inputs), **parameters)}
+            return self.pipeline(self._inputs(request.get("inputs", request)), **parameters)
 
     def run(self, signature: str, inputs: Tensors, deadline: float | None, outputs: Sequence[str]) -> Tensors:
         if inputs["inputs"].ndim != 1 or not inputs["inputs"].dtype.hasobject:
@@ -98,6 +99,19 @@ class Pipeline(LibraryModel, TakesDocuments):
         results = results if len(results) == len(inputs["inputs"]) else [results]
         texts = [json.dumps(each, default=lambda value: value.tolist()).encode() for each in results]
         return {"outputs": np.array(texts, object)}
+
+    def generate(self, text: str, parameters: dict[str, Any], send: Callable[[str], bool] | None) -> str:
+        parameters = {_SPELLINGS.get(key, key): value for key, value in parameters.items() if key != "stream"}
+        if self.pipeline.task != "text-generation":
+            result = self.answer({"inputs": text, "parameters": parameters}, DEFAULT_SIGNATURE)
+            first = result[0] if isinstance(result, list) and result and isinstance(result[0], dict) else {}
+            texts = [value for key, value in first.items() if key.endswith("_text")]
+            return texts[0] if texts else json.dumps(result, default=lambda value: value.tolist())
+        parameters.setdefault("return_full_text", False)
+        if send:
+            parameters["streamer"] = _streamer(self.pipeline.tokenizer, parameters["return_full_text"], send)
+        result = self.answer({"inputs": text, "parameters": parameters}, DEFAULT_SIGNATURE)
+        return "" if send else str(result[0]["generated_text"])
 
     def _inputs(self, value: Any) -> Any:
         if isinstance(value, Blob) and value.is_image:
@@ -115,3 +129,13 @@ class Pipeline(LibraryModel, TakesDocuments):
             if len(names) == 1
             else [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         )
+
+
+def _streamer(tokenizer: Any, with_prompt: bool, send: Callable[[str], bool]) -> Any:
+    def on_text(text: str, stream_end: bool = False) -> None:
+        if text and not send(text):
+            raise Error("The caller went away.", 499)
+
+    streamer = transformers.TextStreamer(tokenizer, skip_prompt=not with_prompt, skip_special_tokens=True)
+    streamer.on_finalized_text = on_text
+    return streamer

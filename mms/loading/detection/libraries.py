@@ -8,17 +8,18 @@ from pathlib import Path
 
 from mms.catalog import MLFLOW, RUNTIMES, RuntimeSpec, Trait, runtime_of
 from mms.core.errors import BadRequest
+from mms.core.text import decode_text
 from mms.loading import layout, pickle_scan
 from mms.loading.detected import Candidate, DetectedModel
 from mms.loading.detection.model_files import show, versions_of
 from mms.loading.detection.saved_model import with_script
 from mms.loading.tree import Listing, numbered_folders, walk
-from mms.settings.model import ModelSettings
 
 _SCRIPTS = ("inference.py", "handler.py", "model_handler.py", "predictor.py")
 _CODE = re.compile(r"requirements\.txt|.*\.py")
 _WEIGHTS = re.compile(r"(model|pytorch_model).*\.(safetensors|bin)")
 _FLAVOUR = re.compile(r"^\s+loader_module: (mlflow\.(\w+))$", re.MULTILINE)
+_MLSERVER_FILE = "model-settings.json"
 _SKOPS_MODULES = ("skops.io",)
 
 
@@ -49,7 +50,7 @@ def detect_last(candidate: Candidate) -> DetectedModel | None:
         runtime,
         {candidate.name: versions},
         imports=tuple(module for path in versions.values() for module in _imports(Path(path), runtime)),
-        settings={key: value for key, value in runtime.defaults if _is_unset(candidate, key)},
+        settings=candidate.defaults(dict(runtime.defaults)) | _mlserver_settings(root),
         threads=None if runtime.defaults or candidate.settings.batch_size > 1 else 1,
         notes=(f"ignoring {show(ignored[:8], root)}; serving {show(chosen, root)}",) if ignored else (),
     )
@@ -98,8 +99,15 @@ def _versions(models: list[Path]) -> dict[int, str] | None:
     return versions_of(models)
 
 
-def _is_unset(candidate: Candidate, key: str) -> bool:
-    return bool(getattr(candidate.settings, key) == getattr(ModelSettings, key))
+def _mlserver_settings(root: Path) -> dict[str, str]:
+    """MLServer's file can choose the method that answers."""
+    try:
+        text = decode_text((root / _MLSERVER_FILE).read_bytes(), _MLSERVER_FILE)
+        return {"signature_name": str(json.loads(text)["parameters"]["extra"]["predict_fn"])}
+    except (OSError, LookupError, TypeError):
+        return {}
+    except ValueError as error:
+        raise BadRequest(f"{_MLSERVER_FILE} is not valid JSON: {error}") from None
 
 
 def _imports(model: Path, runtime: RuntimeSpec) -> list[str]:

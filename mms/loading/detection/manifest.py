@@ -1,4 +1,4 @@
-"""The `MAR-INF/MANIFEST.json` of a multi-model-server archive."""
+"""The `MAR-INF/MANIFEST.json` of a multi-model-server or TorchServe archive."""
 
 import contextlib
 import io
@@ -29,6 +29,11 @@ class Manifest:
     handler: str | None
     content: dict[str, Any]
     notes: tuple[str, ...]
+
+
+def root_of(folder: Path) -> Path:
+    """An archive that holds nothing but its manifest looks like a wrapper around MAR-INF/."""
+    return folder.parent if folder.name == "MAR-INF" else folder
 
 
 def read(folder: Path) -> Manifest | None:

@@ -72,7 +72,8 @@ class Admission:
             return
         name, version = model.registration.name, model.registration.version
         for other in self._registry.with_name(name):
-            if other.status is not ModelStatus.FAILED and version in (None, other.registration.version):
+            taken = other.version if other.has_own_version else other.registration.version
+            if other.status is not ModelStatus.FAILED and version in (None, taken):
                 raise Conflict(f"Model {name}{f' version {version}' if version else ''} is already loaded.")
 
     def check_slots(self) -> None:

@@ -65,6 +65,10 @@ class Model:
         return self.registration.version or (self.plan.version if self.plan else None)
 
     @property
+    def has_own_version(self) -> bool:
+        return bool(self.plan and Trait.OWN_VERSION in self.plan.traits)
+
+    @property
     def instances(self) -> list[Instance]:
         return self.pool.instances if self.pool else []
 

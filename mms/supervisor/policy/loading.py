@@ -29,6 +29,7 @@ SYNCHRONOUS = LoadPolicy(WhilePending.HIDE, needs_free_name=True, stored=True)
 ASYNCHRONOUS = LoadPolicy(WhilePending.REFUSE, in_background=True, needs_free_name=True, stored=True)
 SINGLE_MODEL = LoadPolicy(WhilePending.REFUSE)
 RESTORED = LoadPolicy(WhilePending.WAIT, in_background=True)
+RELOADED = LoadPolicy(WhilePending.WAIT, Listing.WHEN_READY, stored=True)
 FROM_STORE = LoadPolicy(WhilePending.WAIT, Listing.WHEN_READY, evictable=True)
 # Only the workflow or the job that owns such a model can call it.
 OWNED = LoadPolicy(WhilePending.WAIT, Listing.NEVER, in_background=True, counts_toward_limit=False)

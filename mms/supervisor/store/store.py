@@ -10,7 +10,8 @@ from typing import Any
 from mms import sources
 from mms.catalog import TEXT_SUFFIXES
 from mms.core import logs
-from mms.core.errors import CannotFit, Conflict, Error, Exhausted, NoSuchModel, Unavailable
+from mms.core.errors import BadRequest, CannotFit, Conflict, Error, Exhausted, NoSuchModel, Unavailable
+from mms.core.names import NESTING
 from mms.core.registration import Registration
 from mms.ipc.frames import Header
 from mms.ipc.state import ModelStatus
@@ -51,16 +52,43 @@ class Store:
         self._work: dict[str, asyncio.Task[Error | None]] = {}  # A name has one load or reload at a time.
         self._tried: dict[str, _Attempt] = {}  # This has the latest attempt for each listed name.
         self._too_large = RecentFailures()  # These are not even fetched again until they change.
+        self._withdrawn: set[str] = set()  # No request loads these.
 
     async def ensure(self, name: str) -> None:
         """Return once the name is listed. However many call, there is one download and one load."""
         while not self._registry.has(name):
+            if name in self._withdrawn:
+                raise NoSuchModel(f"Model {name} was unloaded through /v2/repository, and is not loaded yet.")
             task = self._work.get(name) or self._begin(name, self._load(name))
             await asyncio.wait([task])
             if task.cancelled():
                 raise Conflict(f"The load of model {name} was cancelled.")
             if error := task.result():
                 raise error
+
+    async def load_now(self, name: str) -> None:
+        """Load the entry as it is now, without waiting for a poll. Raises why it does not serve."""
+        self._withdrawn.discard(name)
+        await self._catalogue.refresh()
+        await self._settled(name)
+        self._tried.pop(name, None)
+        await self._check(name)
+        await self._settled(name)
+        await self.ensure(name)
+        if (model := self._registry.models.get(name)) and (model.error or model.reload_error):
+            raise model.error or BadRequest(str(model.reload_error))
+
+    async def withdraw(self, name: str) -> bool:
+        """Keep requests from loading the entry. The result says whether there is one."""
+        if not await self._catalogue.find(name):
+            return False
+        self._withdrawn.add(name)
+        await self.cancel_first_load(name)
+        return True
+
+    async def _settled(self, name: str) -> None:
+        if task := self._work.get(name):
+            await asyncio.wait([task])
 
     async def cancel_first_load(self, name: str) -> bool:
         """Return whether there was one. Such a model is not listed until it serves."""
@@ -73,7 +101,12 @@ class Store:
 
     async def entries(self) -> Header:
         cached, rows = self._disk.names(), []
-        for name, url in sorted((await self._catalogue.entries()).items()):
+        nested = {
+            name: each.registration.url
+            for name, each in self._registry.models.items()
+            if each.policy.evictable and NESTING in name
+        }
+        for name, url in sorted((nested | await self._catalogue.entries()).items()):
             model = self._registry.models.get(name)
             unloaded = "PENDING" if name in self._work else "CACHED" if name in cached else "STORED"
             status = model.status if model else unloaded

@@ -33,7 +33,15 @@ _HELP = {
 _MEMORY_AGE_S = 5.0  # Reading it takes milliseconds for each process.
 _MEMORY_BUDGET_S = 0.1  # One report spends this long on reading it again, oldest figures first.
 
+_KINDS = {
+    "mms_request_seconds": "successes",
+    "mms_queue_seconds": "queue",
+    "mms_compute_seconds": "compute",
+    "mms_batch_size": "batches",
+}
+
 _Row = tuple[Series, list[float]]
+_Process = tuple[str, int, bool]  # This is a model's name, a pid, and whether it is on a GPU.
 
 
 class Metrics:
@@ -45,12 +53,29 @@ class Metrics:
 
     async def report(self) -> Header:
         """Files are read, and the text is made, off the loop."""
-        names = {each.id: model.name for model in self._registry.all_models() for each in model.instances}
+        return {"text": await asyncio.to_thread(self._finish, *await self._gather(None))}
+
+    async def traffic(self, name: str | None) -> Header:
+        """For one name or for all, the count and the seconds of each kind of work."""
+        table, rows, _, _ = await self._gather(name)
+        rows += [*table.items(), *await asyncio.to_thread(list, metric_files.read(self._host.paths.run))]
+        models: dict[str, dict[str, list[float]]] = {}
+        for series, values in rows:
+            labels = dict(series.labels)
+            if (kind := _KINDS.get(series.name)) and name in (None, labels["model"]):
+                kind = "failures" if int(labels.get("status", 200)) >= 400 else kind
+                sums = models.setdefault(labels["model"], {}).setdefault(kind, [0, 0])
+                sums[:] = sums[0] + sum(values[:-1]), sums[1] + values[-1]
+        return {"models": models}
+
+    async def _gather(self, only: str | None) -> tuple[totals.Table, list[_Row], list[_Process], set[str]]:
+        wanted = (each for each in self._registry.all_models() if only in (None, each.name))
+        names = {each.id: model.name for model in wanted for each in model.instances}
         by_instance = await asyncio.to_thread(self._read, names)
         # This pass stays on the loop, so that an instance that died meanwhile counts only in the totals.
         table = dict(self._host.totals.table)
         rows: list[_Row] = []
-        pids: list[tuple[str, int, bool]] = []
+        pids: list[_Process] = []
         for model in self._registry.all_models():
             name, instances = model.name, model.instances
             in_flight = sum(each.in_flight() for each in instances)
@@ -63,15 +88,13 @@ class Metrics:
                 if pid := each.process.pid:
                     pids.append((name, pid, each.process.gpu is not None))
         loaded = {each.name for each in self._registry.all_models()}
-        return {"text": await asyncio.to_thread(self._finish, table, rows, pids, loaded)}
+        return table, rows, pids, loaded
 
     def _read(self, names: dict[int, str]) -> dict[int, list[_Row]]:
         folder = self._host.paths.instance
         return {each: list(totals.of_instance(folder(each), name, each)) for each, name in names.items()}
 
-    def _finish(
-        self, table: totals.Table, rows: list[_Row], pids: list[tuple[str, int, bool]], loaded: set[str]
-    ) -> str:
+    def _finish(self, table: totals.Table, rows: list[_Row], pids: list[_Process], loaded: set[str]) -> str:
         for series, values in rows:
             totals.add(table, series, values)
         for series, values in metric_files.read(self._host.paths.run):

@@ -13,32 +13,39 @@ import mms
 from mms.context import Context
 from mms.core.errors import BadRequest, Error, Unavailable
 from mms.instance import imports, metrics, user_code
-from mms.instance.conventions.mms_handle.batch import Batch, LiveContext, ThreadedContext
+from mms.instance.conventions.mms_handle.batch import Batch, Inputs, LiveContext, ThreadedContext, read_inputs
 from mms.ipc.messages import Request, Response
 from mms.ipc.plan import InstanceSpec, Plan
 from mms.loading.detection.handle import locate
 from mms.tensors.model_set import ModelSet
 
-_Handle: TypeAlias = Callable[[list[dict[str, Any]] | None, Context], object]
+Handle: TypeAlias = Callable[[list[dict[str, Any]] | None, Context], object]
 
 
 class Service:
+    """Other conventions with this `context` override `_start` and `_read`."""
+
     def __init__(self, spec: InstanceSpec, models: ModelSet) -> None:
-        plan = spec.plan
-        self._decode = plan.settings.decode_input_request
+        self._spec, plan = spec, spec.plan
         self._context = (ThreadedContext if plan.threads > 1 else LiveContext)(
             plan.name,
             plan.folder,
-            plan.options.manifest,
+            plan.options and plan.options.manifest,
             plan.settings.batch_size,
             0 if spec.device.is_gpu else None,  # An instance sees only its own GPU.
             mms.__version__,
         )
-        self._handle = _initialize(plan, self._context)
+        self._handle = self._start()
         self._emit_metrics()
 
+    def _start(self) -> Handle:
+        return initialize(self._spec.plan.settings.handler, self._spec.plan, self._context)
+
+    def _read(self, request: Request) -> Inputs:
+        return read_inputs(request, self._spec.plan.settings.decode_input_request)
+
     def __call__(self, requests: list[Request]) -> list[Response | Error]:
-        batch, context = Batch(requests, self._decode), self._context
+        batch, context = Batch(requests, self._read), self._context
         if not batch.data:
             return batch.answer([])
         context.batch = batch
@@ -75,10 +82,10 @@ class Service:
             metrics.emit(metric.kind, metric.name, value, labels, metric.unit)
 
 
-def _initialize(plan: Plan, context: Context) -> _Handle:
-    assert plan.settings.handler
-    module = _import(plan.settings.handler, plan)
-    name = plan.settings.handler.partition(":")[2] or "handle"
+def initialize(handler: str | None, plan: Plan, context: Context) -> Handle:
+    assert handler
+    module = _import(handler, plan)
+    name = handler.partition(":")[2] or "handle"
     entry: Any = getattr(module, name, None) or _only_class(module, name)
     if inspect.isclass(entry):
         service = entry()
@@ -93,7 +100,7 @@ def _initialize(plan: Plan, context: Context) -> _Handle:
             next(first, None)
     else:
         raise BadRequest(f"{name} in the handler {module.__name__} is not a function")
-    handle: _Handle = entry
+    handle: Handle = entry
     if not user_code.yields(handle):
         return handle
     if plan.settings.batch_size > 1:
@@ -113,7 +120,7 @@ def _import(handler: str, plan: Plan) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
+        if f"{name}.".startswith(f"{error.name}.") and error.name != "ts":  # That one gets advice.
             raise missing from None
         raise
 

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any, TypeAlias
 
 from mms.context import Context, RequestProcessor
 from mms.core.errors import BadRequest, Error, Unavailable
@@ -16,13 +16,17 @@ from mms.payloads.user_json import parse_json
 
 _REQUEST_ID = "x-request-id"
 
+Inputs: TypeAlias = tuple[
+    dict[str, Any], dict[str, str]
+]  # A request's inputs by name, and their content types.
+
 
 class Batch:
     """Requests that cannot be decoded are left out of `data`, and get their own 400."""
 
     __slots__ = ("_accepted", "_processors", "_refused", "data", "ids", "last_stream")
 
-    def __init__(self, requests: list[Request], decode: bool) -> None:
+    def __init__(self, requests: list[Request], read: Callable[[Request], Inputs]) -> None:
         self.data: list[dict[str, Any]] = []
         self.ids: dict[int, str] = {}
         self.last_stream: Response | None = None
@@ -31,13 +35,17 @@ class Batch:
         self._processors: list[RequestProcessor] | None = None
         for position, request in enumerate(requests):
             try:
-                inputs, types = _read(request, decode)
+                inputs, types = read(request)
             except Error as error:
                 self._refused.append((position, error))
                 continue
             self.ids[len(self.data)] = request.headers.get(_REQUEST_ID) or os.urandom(16).hex()
             self.data.append(inputs)
             self._accepted.append((request, types))
+
+    @property
+    def requests(self) -> list[Request]:
+        return [request for request, _ in self._accepted]
 
     @property
     def processors(self) -> list[RequestProcessor]:
@@ -75,7 +83,8 @@ class Batch:
         if type(result) is bytes and not self._processors:
             return Response(result, None)
         try:
-            response = responses.to_response(result, self._accepted[index][0], bytes_type=None)
+            request = self._accepted[index][0]
+            response = result if type(result) is Response else responses.to_response(result, request, None)
             if self._processors:
                 chosen = self._processors[index]
                 responses.set_head(response, chosen.get_response_status_code(), chosen.get_response_headers())
@@ -92,7 +101,7 @@ class Batch:
 class LiveContext(Context):
     """Reads its request fields from the batch that is running."""
 
-    batch = Batch([], decode=False)
+    batch = Batch([], lambda request: ({}, {}))
 
     @property
     def request_ids(self) -> dict[int, str]:  # type: ignore[override]
@@ -117,13 +126,12 @@ class ThreadedContext(LiveContext):
         self._running.batch = batch
 
 
-def _read(request: Request, decode: bool) -> tuple[dict[str, Any], dict[str, str]]:
-    """A request's inputs by name, and their content types."""
+def read_inputs(request: Request, decode: bool, with_query: bool = False) -> Inputs:
     declared = request.headers.get("content-type", "")
     media_type = media.parse_media_type(declared)
     inputs: dict[str, Any] = {}
     types: dict[str, str] = {}
-    if request.query and not request.path.startswith("/predictions/"):
+    if request.query and (with_query or not request.path.startswith("/predictions/")):
         for part in parse_form(request.query.encode("latin-1", "replace"), media.URL_ENCODED):
             inputs[part.name], types[part.name] = bytearray(part.data), ""
     if media_type.name in (media.MULTIPART, media.URL_ENCODED):

@@ -1,0 +1,117 @@
+"""Handlers of DJL Serving's Python engine, with their `serving.properties`."""
+
+import ast
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import javaproperties
+
+from mms.catalog import DJL
+from mms.core.errors import BadRequest
+from mms.core.text import decode_text, require_decoded
+from mms.loading.detected import Candidate, DetectedModel
+from mms.loading.detection import handle, scripts
+from mms.settings.model import MODEL_SETTINGS
+
+PACKAGE = "djl_python"
+
+_FILE = "serving.properties"
+_DEFAULTS = {"timeout": 120.0}
+_SETTINGS = {
+    "option.predict_timeout": "timeout",
+    "option.model_loading_timeout": "load_timeout",
+    "minWorkers": "min_worker",
+    "maxWorkers": "max_worker",
+    "load_on_devices": "device",
+    **{each: each for each in ("batch_size", "max_batch_delay", "job_queue_size", "max_idle_time")},
+}
+_UNSUPPORTED = ("option.rolling_batch", "option.mpi_mode", "option.async_mode")
+
+
+@dataclasses.dataclass(frozen=True)
+class DjlOptions:
+    function: str
+    properties: dict[str, str]  # The first call gets these.
+
+
+def detect(candidate: Candidate) -> DetectedModel | None:
+    """A handler that the settings name, if it imports DJL's package."""
+    file = handle.locate(candidate.own_handler, candidate.root) if candidate.own_handler else None
+    if not (file and candidate.own_handler and scripts.imports_package(file, PACKAGE)):
+        return None
+    return _detected(candidate, file, _read(candidate.root), candidate.own_handler.partition(":")[2])
+
+
+def detect_last(candidate: Candidate) -> DetectedModel | None:
+    """It gives way to a handler of multi-model-server's, which takes two arguments."""
+    root = candidate.root
+    if candidate.settings.handler or any(_takes_context(root / each) for each in handle.handlers_in(root)):
+        return None
+    properties = _read(root)
+    entry = properties.get("option.entryPoint", "model.py")
+    file, engine = handle.locate(entry, root), properties.get("engine", "").lower()
+    if file and (engine in ("python", "mpi") or scripts.imports_package(file, PACKAGE)):
+        return _detected(candidate, file, properties)
+    if engine not in ("python", "mpi") and "option.model_id" not in properties:
+        return None
+    _refuse_modes(properties)
+    if entry.startswith(f"{PACKAGE}.") or "option.model_id" in properties:
+        raise BadRequest(
+            f"{_FILE} needs one of DJL's own handlers, such as {PACKAGE}.huggingface, which mms lacks. Add a"
+            f" model.py, or remove {_FILE} from a Hugging Face folder to serve it through its pipeline"
+        )
+    raise BadRequest(f"{_FILE} has the entry point {entry!r:.80}, which is not a file of the model")
+
+
+def passed_over(candidate: Candidate) -> str | None:
+    if scripts.imports_package(candidate.root / "model.py", PACKAGE):
+        return (
+            "ignoring model.py, because the model's file is served as it is; to use it, set handler=model.py"
+        )
+    return None
+
+
+def _takes_context(file: Path) -> bool:
+    functions = (each for each in scripts.statements(file, b"handle") if isinstance(each, ast.FunctionDef))
+    takes_one = any(each.name == "handle" and len(each.args.args) == 1 for each in functions)
+    return not (takes_one or scripts.imports_package(file, PACKAGE))
+
+
+def _read(root: Path) -> dict[str, str]:
+    if not (root / _FILE).is_file():
+        return {}
+    try:
+        found = javaproperties.loads(decode_text((root / _FILE).read_bytes(), _FILE, has_comments=True))
+    except ValueError as error:
+        raise BadRequest(f"{_FILE} cannot be read: {error}") from None
+    for key, value in found.items():
+        require_decoded(key + value, f"{key}={value}", f"{_FILE}: {key!r:.80}")
+    return {key: value.strip() for key, value in found.items()}
+
+
+def _refuse_modes(properties: dict[str, str]) -> None:
+    modes = [key for key in _UNSUPPORTED if properties.get(key, "").lower() not in ("", "false", "disable")]
+    if modes := modes + ["engine=MPI"] * (properties.get("engine", "").lower() == "mpi"):
+        raise BadRequest(f"{_FILE} switches on {modes[0]}, a calling convention of DJL that mms lacks")
+
+
+def _detected(
+    candidate: Candidate, file: Path, properties: dict[str, str], function: str = ""
+) -> DetectedModel:
+    _refuse_modes(properties)
+    settings: dict[str, Any] = {
+        ours: MODEL_SETTINGS[ours].read(properties[key], f"{key} in {_FILE}")
+        for key, ours in _SETTINGS.items()
+        if properties.get(key)
+    }
+    if settings.get("device") == "*":  # DJL takes the CPU where there is no GPU.
+        settings["device"] = "auto"
+    options = {key[7:]: value for key, value in properties.items() if key.startswith("option.")}
+    detected = handle.with_handler(candidate.root, str(file))
+    return dataclasses.replace(
+        detected,
+        convention=DJL,
+        options=DjlOptions(function or options.get("handler", "handle"), options),
+        settings=candidate.defaults(_DEFAULTS) | settings,
+    )

@@ -1,0 +1,1 @@
+"""The Open Inference Protocol, which Triton, KServe and MLServer speak, with Triton's extensions."""
