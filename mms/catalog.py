@@ -89,7 +89,6 @@ class ProtocolSpec:
     module: str
     routes: tuple[HttpRoute, ...] = ()
     noun: str = "TF Serving API"  # A model that cannot answer is said to have no such thing.
-    needs_tensors: bool = True
     # The module also has `adapt(request, models)`, so that any handler can answer. See `LoadedModel`.
     adapts_handlers: bool = False
 
@@ -255,7 +254,7 @@ PROTOCOLS = {
         ProtocolSpec(TFS_GRPC, "mms.protocols.tf_serving.grpc"),
         ProtocolSpec(V2_REST, f"{_V2}.rest", _v2_routes("infer"), _TENSORS),
         ProtocolSpec(V2_GRPC, f"{_V2}.grpc", noun=_TENSORS),
-        ProtocolSpec(V2_METADATA, f"{_V2}.metadata", needs_tensors=False),
+        ProtocolSpec(V2_METADATA, f"{_V2}.metadata"),
         ProtocolSpec(
             GENERATE,
             f"{_V2}.generate",

@@ -57,12 +57,14 @@ class OpenInference:
 
     def config(self, name: str, version: str | None) -> dict[str, Any]:
         with tritons_words():
+            self._client.ensure(name)
+            model = self._client.resolve(name, version)
+            if model.status == ModelStatus.READY and Trait.TENSORS not in model.traits:
+                return {"name": name, "platform": "python", "max_batch_size": 0, "input": [], "output": []}
             reply = self._client.ask_model(
                 name, Request(method="GET", path=name, operation=V2_METADATA), version
             )
-            model = self._client.resolve(name, version)
-        platform = model.runtime if Trait.TENSORS in model.traits else "python"
-        return {"name": name, "platform": platform, **orjson.loads(reply.read())}
+        return {"name": name, "platform": model.runtime, **orjson.loads(reply.read())}
 
     def metadata(self, name: str, version: str | None) -> dict[str, Any]:
         config = self.config(name, version)
@@ -101,9 +103,8 @@ class OpenInference:
             for name in model.servables or [model.name]
             for each in _versions(model, name)
         ]
-        if self._settings.store:
-            others = {each["modelName"] for each in self._client.ask("store")["entries"]}
-            others -= {each["name"] for each in rows}
+        if self._settings.multi_model:
+            others = set(self._client.ask("list_repository")["names"]) - {each["name"] for each in rows}
             rows += (
                 {"name": each, "version": "", "state": "UNAVAILABLE", "reason": "unloaded"} for each in others
             )

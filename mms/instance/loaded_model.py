@@ -53,7 +53,7 @@ class LoadedModel:
         if operation in self.handled:
             return self.handle([request])[0]
         row = PROTOCOLS.get(operation)
-        if not (row and row.module and (self._models.versions or not row.needs_tensors)):
+        if not (row and row.module and self._models.versions):
             lacking = (row or PROTOCOLS[TFS_REST]).noun
             raise NotFound(f"Model {self._plan.name} is {self._models.noun}, and has no {lacking}.")
         response: Response = _protocol(operation).answer(request, self._models)

@@ -78,6 +78,7 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
     control.commands |= {
         "metrics": metrics.report,
         "traffic": metrics.traffic,
+        "list_repository": repository.names,
         "load_from_repository": repository.load,
         "unload_from_repository": repository.unload,
         "logs": recent_log.read,

@@ -80,7 +80,7 @@ class Control:
         settings: dict[str, Any],
     ) -> Header:
         read_overrides(settings)
-        base = os.getcwd()
+        base = await asyncio.to_thread(self._base_of, url)
         if not name or not synchronous:  # A refusal is better now than in the background.
             declared = await self._host.loader.look_at(url, base)
             name = name or declared or (_stem(url) if name_from_url else None)
@@ -92,6 +92,12 @@ class Control:
         model = await self._admission.load(wanted, SYNCHRONOUS if synchronous else ASYNCHRONOUS)
         first = next(iter(model.record().ready), None)
         return {"name": name, "rest_port": first and first.rest_port, "grpc_port": first and first.grpc_port}
+
+    def _base_of(self, url: str) -> str:
+        """A relative path that is not in the working folder may be in the store or a model root."""
+        settings = self._host.settings
+        folders = [os.getcwd(), *filter(None, [settings.store]), *settings.model_root]
+        return next((each for each in folders if os.path.exists(os.path.join(each, url))), folders[0])
 
     async def _as_further_version(self, wanted: Registration) -> Registration:
         """As in TorchServe, an archive loads under its own version, and the one that answers stays."""

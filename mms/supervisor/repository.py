@@ -6,6 +6,7 @@ import os
 from mms import sources
 from mms.core.errors import NoSuchModel
 from mms.core.registration import Registration
+from mms.ipc.frames import Header
 from mms.ipc.state import ModelStatus
 from mms.loading.threads import in_thread
 from mms.supervisor.host import Host
@@ -20,6 +21,15 @@ class Repository:
 
     def __init__(self, host: Host, registry: Registry, admission: Admission, store: Store | None) -> None:
         self._host, self._registry, self._admission, self._store = host, registry, admission, store
+
+    async def names(self) -> Header:
+        """The working folder may hold anything, so it is listed only if it is given as a root."""
+        if self._store:
+            return {"names": [each["modelName"] for each in (await self._store.entries())["entries"]]}
+        roots = self._host.settings.model_root
+        return {
+            "names": await in_thread(lambda _: [name for each in roots for name in sources.entries(each)])
+        }
 
     async def load(self, name: str) -> None:
         requested = [each for each in self._registry.with_name(name) if not each.policy.evictable]

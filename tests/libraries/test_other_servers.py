@@ -53,6 +53,9 @@ def test_xgboosts_defaults_and_its_algorithm_with_no_script(server, tmp_path):
     check([each["score"] for each in reply["predictions"]], (first + second) / 2)
     statuses = [server.invoke("bare", data=each, headers=CSV).status_code for each in ("", "1,x,3", "1,2")]
     assert statuses == [204, 415, 400]
+    assert {server.invoke("bare", json=each).status_code for each in ({"instances": [1]}, [["a"] * 3])} == {
+        415
+    }
 
     source = "import xgboost\nmodel_fn = lambda folder: xgboost.Booster(model_file=folder + '/xgboost-model')"
     server.load("m", write_files(tmp_path, {"code/inference.py": source}))
@@ -144,3 +147,13 @@ def test_a_language_model_generates_and_streams(server, tmp_path):
     assert len(pieces) > 1
     assert "".join(pieces).split() == expected.split()
     assert "text_input" in error_of(server.post("/v2/models/m/generate_stream", json={}), 400)
+
+
+def test_torchscript_gets_the_types_that_triton_declares(server, tmp_path):
+    config = 'input { name: "ids" data_type: TYPE_INT64 dims: 1 } output { name: "next" dims: 1 }'
+    write_files(tmp_path, {"config.pbtxt": config, "1/.keep": ""})
+    torch.jit.trace(lambda x: x + 1, torch.tensor([1])).save(str(tmp_path / "1/model.pt"))
+    server.load("m", tmp_path)
+    inputs = [{"name": "ids", "datatype": "INT64", "shape": [1], "data": [2**24]}]
+    (output,) = server.post("/v2/models/m/infer", json={"inputs": inputs}).json()["outputs"]
+    assert (output["name"], output["datatype"], output["data"]) == ("next", "INT64", [2**24 + 1])

@@ -86,7 +86,7 @@ def test_the_example_and_the_envelopes(server, tmp_path):
     assert 'mms_handler_Rows_total{model="m"} 1' in server.get("/metrics").text
     for envelope, path in (("json", "/predictions/json"), ("kserve", "/v1/models/kserve:predict")):
         server.load(envelope, folder, handler="base_handler", envelope=envelope)
-        check(server.post(path, json={"instances": [[1, 2]]}).json()["predictions"], expected)
+        check(server.post(path, json={"instances": [[1.0, 2.0]]}).json()["predictions"], expected)
     source = "handle = lambda data, context: data and [sum(data[0]['data'])]"
     server.load("v2", archive(tmp_path / "v2", handler=("sum.py", source)), envelope="kservev2")
     body = {"inputs": [{"name": "x", "shape": [2], "datatype": "INT64", "data": [1, 2]}]}

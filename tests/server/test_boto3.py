@@ -1,5 +1,7 @@
 """boto3's `sagemaker-runtime` client against a local server."""
 
+import shutil
+
 import boto3
 import botocore.config
 import pytest
@@ -39,7 +41,9 @@ def handler(who):
 def client(start_lasting_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("boto")
     write_files(folder / "store/m", handler("m"))
-    write_files(folder / "secret/model", handler("secret"))
+    pack_tar(write_files(folder / "secret/model", handler("secret")), folder / "secret/model.tar.gz")
+    shutil.rmtree(folder / "secret/model")
+    write_files(folder / "store/m/part", handler("part"))
     for team in "ab":
         (folder / "store/team" / team).mkdir(parents=True)
         pack_tar(write_files(folder / team, handler(team)), folder / "store/team" / team / "model.tar.gz")
@@ -116,6 +120,7 @@ def test_nested_targets_are_told_apart_by_their_whole_path(client):
         ("team/../../secret/model", 400),
         ("team..out..model", 503),
         ("team/c/model", 404),
+        ("m/part", 404),
     ],
 )
 def test_a_target_cannot_leave_the_store(client, target, status):
@@ -123,8 +128,8 @@ def test_a_target_cannot_leave_the_store(client, target, status):
 
 
 def test_a_nested_target_in_a_bucket(start_server, bucket, tmp_path):
-    script = write_files(tmp_path, handler("deep")) / "handler.py"
-    bucket.put({"models/team/a/model/handler.py": script.read_text()})
+    archive = pack_tar(write_files(tmp_path / "m", handler("deep")), tmp_path / "m.tar.gz")
+    bucket.put({"models/team/a/model.tar.gz": archive.read_bytes()})
     server = start_server("--store", f"s3://{bucket.name}/models")
     assert invoke(client_of(server), "WHO", TargetModel="team/a/model") == "deep"
     assert [each["modelName"] for each in server.get("/store").json()["models"]] == ["team", "team..a..model"]

@@ -91,7 +91,8 @@ def test_a_wrong_script_is_refused(server, tmp_path, source, cause):
 
 
 def test_the_functions_tell_it_from_a_tensorflow_script_and_a_handler(server, tmp_path):
-    own = "model_fn = str\ntransform_fn = lambda *_: 'own'\n"
+    own = "from math import *\nimport logging\nhandler = logging.StreamHandler()\n"
+    own += "model_fn = str\ntransform_fn = lambda *_: 'own'\n"
     sources = {"own": own, "tensorflow": own + "handler = lambda data, context: ('tensorflow', 'text/plain')"}
     for name, source in sources.items():
         save_adder(tmp_path / name / "1/model.onnx", 1)
@@ -114,10 +115,18 @@ def test_the_sdks_variables_bring_the_script_from_a_bucket(start_server, bucket,
         "SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT": "text/csv",
         "SAGEMAKER_MODEL_SERVER_WORKERS": "2",
     }
-    server = start_server(write_files(tmp_path / "model", {"weights": ""}), env=variables)
+    save_adder(tmp_path / "model/weights.onnx", 1)
+    server = start_server(tmp_path / "model", env=variables)
     reply = server.post("/invocations", json=1)
     assert (reply.text, reply.headers["Content-Type"], len(server.workers("model"))) == (
-        "weights",
+        "weights.onnx",
         "text/csv",
         2,
     )
+
+
+def test_generated_tokens_stay_text(server, tmp_path):
+    server.load(
+        "m", script(tmp_path, "model_fn = str\ntransform_fn = lambda *_: iter(['It', ' 42', ' true'])")
+    )
+    assert server.post("/v2/models/m/generate", json={}).json()["text_output"] == "It 42 true"

@@ -188,7 +188,9 @@ def test_without_a_store_the_repository_is_the_model_roots(start_server, tmp_pat
     (tmp_path / "root/link").symlink_to(tmp_path / "outside")
     assert "outside the folders" in error_of(server.post("/v2/repository/models/link/load"), 403)
     assert server.post("/v2/repository/models/m/unload").ok
-    assert server.post("/v2/repository/index").json() == []
+    states = [(each["name"], each["state"]) for each in server.post("/v2/repository/index").json()]
+    assert states == [("link", "UNAVAILABLE"), ("m", "UNAVAILABLE")]
+    assert server.post("/models?url=m").ok  # TorchServe's clients give a name in the store.
 
 
 def test_the_descriptors_are_those_of_the_proto(tmp_path):

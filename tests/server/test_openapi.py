@@ -57,7 +57,9 @@ def test_a_load_takes_every_declared_setting(document):
 
 def test_it_has_every_route_of_the_catalog(document):
     routes = [route for protocol in PROTOCOLS.values() for route in protocol.routes]
-    assert {(method, route.path) for route in routes for method in route.methods} < set(operations(document))
+    assert {(method, route.path.replace(":path", "")) for route in routes for method in route.methods} < set(
+        operations(document)
+    )
     assert [route.path for route in routes if not route.methods] == ["/v1/{rest:path}"]
 
 

@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from mms.core.signature import DEFAULT_SIGNATURE, Signature, Tensor, Tensors, Te
 from mms.instance import gpu
 from mms.instance.runtimes.library import LibraryModel, to_tensor, version_notes
 from mms.ipc.plan import InstanceSpec
+from mms.protocols.open_inference.datatypes import DTYPES
+from mms.protocols.open_inference.metadata import own_name
 
 _OUTPUT = "output"
 _MAX_GUESSED_INPUTS = 4
@@ -30,7 +33,8 @@ def load(path: str, spec: InstanceSpec) -> "Module":
         if any(each.endswith("/constants.pkl") for each in names):
             module = torch.jit.load(file, device).eval()
             arguments = module.forward.schema.arguments[1:]
-            return Module(module, device, {each.name: each.has_default_value() for each in arguments})
+            optional = {each.name: each.has_default_value() for each in arguments}
+            return Module(module, device, optional, _declared(spec.plan.tensor_config, [*optional]))
         if any(each.endswith(("/archive_format", "serialized_exported_program.json")) for each in names):
             return _load_exported(file, device, names)
         module = torch.load(file, device, weights_only=False)
@@ -42,6 +46,18 @@ def load(path: str, spec: InstanceSpec) -> "Module":
     parameters = inspect.signature(module.forward).parameters.values()
     named = (each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD)
     return Module(module.eval(), device, {each.name: each.default is not each.empty for each in named})
+
+
+def _declared(config: dict[str, Any], names: list[str]) -> dict[str, Any] | None:
+    """Triton's configuration gives TorchScript the types that it lacks. Its shapes are checked elsewhere."""
+    inputs = config.get("input", [])
+    types = {
+        own_name(each["name"], names, inputs): DTYPES.get(each.get("data_type", "").removeprefix("TYPE_"), "")
+        for each in inputs
+    }
+    if not all(hasattr(torch, types.get(name, "")) for name in names):
+        return None
+    return {name: SimpleNamespace(dtype=getattr(torch, types[name]), shape=None) for name in names}
 
 
 def device_of(spec: InstanceSpec) -> str:
@@ -81,7 +97,7 @@ def _load_exported(file: Path, device: str, names: list[str]) -> "Module":
 
 
 class Module(LibraryModel):
-    """`arguments` says for each name whether it has a default. Only an exported program has `examples`."""
+    """`arguments` says for each name whether it has a default. `examples` declare their types."""
 
     def __init__(
         self, module: Any, device: str, arguments: dict[str, bool], examples: dict[str, Any] | None = None
@@ -149,8 +165,10 @@ def _are_large_integers(tensor: Tensor) -> bool:
 
 def _spec_of(example: Any) -> TensorSpec:
     dtype = str(example.dtype).removeprefix("torch.")
-    shape = tuple(size if isinstance(size, int) else -1 for size in example.shape)
-    return TensorSpec("float32" if dtype in ("float16", "bfloat16") else dtype, shape)
+    shape = example.shape and tuple(size if isinstance(size, int) else -1 for size in example.shape)
+    return TensorSpec(
+        "float32" if dtype in ("float16", "bfloat16") else dtype, None if shape is None else tuple(shape)
+    )
 
 
 def _flattened(name: str, result: Any) -> Iterator[tuple[str, Tensor]]:

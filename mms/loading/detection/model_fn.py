@@ -1,6 +1,8 @@
 """Scripts of SageMaker's PyTorch, scikit-learn, XGBoost and Hugging Face containers."""
 
+import ast
 import os
+import re
 from pathlib import Path
 
 from mms.catalog import MODEL_FN, ONNX
@@ -12,19 +14,21 @@ from mms.settings import sagemaker
 XGBOOST_FILE = "xgboost-model"  # SageMaker's built-in algorithm writes this, and needs no script.
 
 _FUNCTIONS = {"model_fn", "input_fn", "predict_fn", "output_fn", "transform_fn"}
-# The TensorFlow container's script has the same file name, and may take these from anywhere.
-_TENSORFLOW_NAMES = {"handler", "input_handler", "output_handler", "*"}
+_TENSORFLOW_NAMES = {"handler", "input_handler", "output_handler"}
+_LOG_HANDLER = re.compile(r"handler = (logging\.[\w.]*|\w*(Stream|File))Handler\(")
 
 
 def detect(candidate: Candidate) -> DetectedModel | None:
     """A script that loads a SavedModel or an ONNX file by itself."""
     script = _find(candidate, _own_folders(candidate))
-    if not script or _names(script) & _TENSORFLOW_NAMES:
+    if script and _is_for_tensorflow(script):
         return None
     listings = walk(candidate.root)[0].values()
     has_graph = any(each.has_graph for each in listings)
     has_onnx = any(name.endswith(ONNX.suffixes) for each in listings for name in each.files)
-    return _detected(candidate, script) if has_graph or has_onnx else None
+    if has_onnx and not (script or has_graph or (candidate.root / "code").is_dir()):
+        script = _find(candidate, [candidate.submitted_code()])
+    return _detected(candidate, script) if script and (has_graph or has_onnx) else None
 
 
 def detect_last(candidate: Candidate) -> DetectedModel | None:
@@ -36,6 +40,18 @@ def detect_last(candidate: Candidate) -> DetectedModel | None:
     if script or (candidate.root / XGBOOST_FILE).is_file():
         return _detected(candidate, script)
     return None
+
+
+def _is_for_tensorflow(script: Path) -> bool:
+    """That container's script has the same file name, and may take its functions from a module beside it."""
+    statements = scripts.statements(script, b"")
+    starred = (
+        each.module for each in statements if isinstance(each, ast.ImportFrom) and each.names[0].name == "*"
+    )
+    for module in filter(None, starred):
+        statements = statements + scripts.statements(script.parent / f"{module.replace('.', '/')}.py", b"")
+    others = [each for each in statements if not _LOG_HANDLER.match(ast.unparse(each))]
+    return not _TENSORFLOW_NAMES.isdisjoint(scripts.bound_names(others))
 
 
 def _root(candidate: Candidate) -> Path:

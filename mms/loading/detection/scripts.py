@@ -17,7 +17,7 @@ def statements(file: Path, *words: bytes) -> list[ast.stmt]:
 
 
 def bound_names(nodes: list[ast.stmt]) -> Iterator[str]:
-    """The names that these statements give to the module. `*` stands for those of a star import."""
+    """The names that these statements give to the module."""
     for node in nodes:
         match node:
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):

@@ -33,13 +33,18 @@ def detect(candidate: Candidate) -> DetectedModel | None:
     if not runtime:
         return None
     kept = _chosen_versions(versions, config.version_policy)
+    notes = [f"the Open Inference routes refuse this model: {refusal}"] if refusal else []
+    if left_out := versions.keys() - kept.keys():
+        notes.append(
+            f"the version_policy in {_FILE} leaves out version {', '.join(map(str, sorted(left_out)))}"
+        )
     detected = DetectedModel(
         root,
         runtime,
         {candidate.name: kept},
         settings=_settings(config),
         tensor_config=_for_protocol(config, root) | ({"refusal": refusal} if refusal else {}),
-        notes=(f"the Open Inference routes refuse this model: {refusal}",) if refusal else (),
+        notes=tuple(notes),
     )
     return with_script(detected, root / "code" if (root / "code").is_dir() else None, candidate)
 

@@ -155,10 +155,13 @@ class _Reply:
         } or {_TEXT: ""}
 
     def _fields(self, chunk: bytes, content_type: str | None) -> dict[str, Any]:
-        if content_type == JSON or (chunk[:1] == b"{" and not (content_type or "").startswith("text/")):
+        """A token such as `42` stays text, whatever type its stream claims."""
+        if chunk[:1] in (b"{", b"[") and not (content_type or "").startswith("text/"):
             with contextlib.suppress(ValueError):
-                value = orjson.loads(chunk)
-                return value if type(value) is dict else {_TEXT: value}
+                if type(value := orjson.loads(chunk)) is dict:
+                    return value
+                if content_type == JSON:
+                    return {_TEXT: value}
         return {_TEXT: self._decoder.decode(chunk)}
 
     def _encode(self, fields: dict[str, Any]) -> bytes:

@@ -1,7 +1,6 @@
 """One inference, apart from its transport."""
 
 import base64
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from mms.tensors import tables
 from mms.tensors.json_parsing import parse
 from mms.tensors.model_set import ModelSet
 
-_POSITION = re.compile(r".*__([0-9]{1,3})")  # Triton names TorchScript's tensors so.
 _KSERVE_OUTPUT = "output-0"
 
 
@@ -71,7 +69,11 @@ class Inference:
         tensors = {}
         for name, (_, tensor, parameters) in given.items():
             is_lone = len(given) == len(signature.inputs) == 1 and name not in specs
-            own = next(iter(signature.inputs)) if is_lone else _own_name(name, specs)
+            own = (
+                next(iter(signature.inputs))
+                if is_lone
+                else metadata.own_name(name, specs, self._config.get("input", ()))
+            )
             if not (spec := specs.get(own)):
                 raise InvalidArgument(
                     f"The model has no input {name!r:.80}. Its inputs are {', '.join(specs)}"
@@ -112,7 +114,7 @@ class Inference:
         results = invoke.run_checked(self._servable, self.signature, tensors, self._deadline, some)
         if not names:
             return dict(results)
-        chosen = _chosen(results, names)
+        chosen = _chosen(results, names, [*declared.values()])
         for name in chosen.keys() & declared.keys():
             if "reshape" in declared[name]:
                 chosen[name] = self._reshaped(name, chosen[name], declared[name]["dims"])
@@ -176,16 +178,11 @@ class Inference:
         return np.array(texts, object).reshape(best.shape if has_rows else -1)
 
 
-def _own_name(name: str, known: Mapping[str, object]) -> str:
-    if name in known or not (match := _POSITION.fullmatch(name)) or int(match[1]) >= len(known):
-        return name
-    return list(known)[int(match[1])]
-
-
-def _chosen(results: Tensors, names: list[str]) -> Tensors:
-    if unknown := [each for each in names if _own_name(each, results) not in results]:
+def _chosen(results: Tensors, names: list[str], declared: Sequence[dict[str, Any]]) -> Tensors:
+    own = {each: metadata.own_name(each, results, declared) for each in names}
+    if unknown := [each for each in names if own[each] not in results]:
         raise _no_output(unknown[0], list(results))
-    return {each: results[_own_name(each, results)] for each in names}
+    return {each: results[own[each]] for each in names}
 
 
 def _no_output(name: str, known: Sequence[str]) -> Error:

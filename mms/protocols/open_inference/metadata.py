@@ -1,5 +1,7 @@
 """What a model takes and gives on this protocol. A Triton configuration overrides its signature."""
 
+import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import orjson
@@ -9,13 +11,12 @@ from mms.ipc.messages import Request, Response
 from mms.protocols.open_inference.datatypes import DATATYPES
 from mms.tensors.model_set import ModelSet, Servable
 
+_POSITION = re.compile(r".*__([0-9]{1,3})")
 ANY_BATCH = 2**16  # This is the `max_batch_size` of a model that takes rows and sets no limit.
 
 
 def answer(request: Request, models: ModelSet) -> Response:
     """`request.path` is the model's name. The reply has the fields of Triton's configuration."""
-    if not models.versions:
-        return Response(orjson.dumps({"max_batch_size": 0, "input": [], "output": []}))
     servable = find(models, request.path, request.version)
     return Response(
         orjson.dumps(config(models, servable, servable.invoke_signature(models.default_signature)))
@@ -24,6 +25,17 @@ def answer(request: Request, models: ModelSet) -> Response:
 
 def find(models: ModelSet, name: str, version: int | None) -> Servable:
     return models.get(name if name in models.versions else models.default, version)
+
+
+def own_name(name: str, known: Collection[str], declared: Sequence[dict[str, Any]]) -> str:
+    """Triton names TorchScript's tensors by a suffix such as `__0`, or by their order in its config."""
+    names = [each["name"] for each in declared]
+    if match := _POSITION.fullmatch(name):
+        place = int(match[1])
+    else:
+        is_ordered = name in names and len(names) == len(known) and not set(names).intersection(known)
+        place = names.index(name) if is_ordered else len(known)
+    return name if name in known or place >= len(known) else list(known)[place]
 
 
 def methods_of(servable: Servable) -> list[str]:

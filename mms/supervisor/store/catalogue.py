@@ -6,6 +6,7 @@ import logging
 from mms import sources
 from mms.core.errors import Error, Unavailable
 from mms.core.names import NAME, NESTING
+from mms.loading.hints import ARCHIVE_SUFFIXES
 from mms.loading.threads import in_thread
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,11 @@ class Catalogue:
             if not (child := await self._child(url, each)) or not child.endswith(f"/{each}"):
                 return None
             url = child
-        return await self._child(url, last)
+        found = await self._child(url, last)
+        # All but an archive may be a part of another model, and must not be served without its handler.
+        return (
+            found if found and found.endswith(ARCHIVE_SUFFIXES) and not found.endswith(f"/{last}") else None
+        )
 
     async def _child(self, folder: str, name: str) -> str | None:
         if not sources.is_remote(folder) and not self.error:  # A local lookup is cheap, and never stale.

@@ -82,6 +82,8 @@ def to_dmatrix(data: Any) -> Any:
 
     if isinstance(data, xgboost.DMatrix):
         return data
+    if isinstance(data, dict) or getattr(getattr(data, "dtype", None), "kind", "f") not in "biufO":
+        raise BadRequest("XGBoost takes a list of rows of numbers")
     return xgboost.DMatrix(data.reshape(1, -1) if getattr(data, "ndim", 2) == 1 else data)
 
 
