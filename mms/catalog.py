@@ -10,7 +10,7 @@ import os
 import re
 from dataclasses import dataclass
 
-# Each request has one of these operations. Only handlers know the last three, which are no protocols.
+# Each request has one of these operations. Those above OWN_GRPC are protocols.
 INVOKE = "invoke"
 TFS_REST = "tfs-rest"
 TFS_GRPC = "tfs-grpc"
@@ -22,6 +22,9 @@ EXPLAIN = "explain"
 OWN_GRPC = "own-grpc"  # This is a call to a service in the model's own `.proto`.
 FEEDBACK = "feedback"
 JOB_COMPLETE = "job-complete"
+# An instance answers these itself: it gives its recent requests, or runs one and compares the replies.
+RECENT = "recent"
+COMPARE = "compare"
 
 
 class Trait(enum.Flag):

@@ -10,6 +10,7 @@ from benchmarks.scenarios import (
     open_inference,
     payloads,
     python,
+    releases,
     resnet,
     restart,
     rows,
@@ -34,6 +35,7 @@ SCENARIOS = {
         store.SCENARIO,
         *libraries.SCENARIOS,
         rows.SCENARIO,
+        releases.SCENARIO,
         restart.SCENARIO,
         forests.SCENARIO,
     )

@@ -64,9 +64,22 @@ class ReleasedMms(Mms):
 
     def _start(self, **variables: str) -> None:
         if not (folder := WORKSPACE / self.name).exists():
-            archive = subprocess.run(["git", "archive", "f715e5b", "mms"], cwd=ROOT, capture_output=True)
+            archive = subprocess.run(["git", "archive", self._commit(), "mms"], cwd=ROOT, capture_output=True)
             if archive.returncode:
                 raise Failure(archive.stderr.decode())
             with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
                 files.extractall(folder, filter="data")
         super()._start(PYTHONPATH=str(folder))
+
+    def _commit(self) -> str:
+        return "f715e5b"
+
+
+class MmsWithoutReleases(ReleasedMms):
+    """The last code that had no weights, shadows or replay gate."""
+
+    name = "mms-without-releases"
+
+    def _commit(self) -> str:
+        command = ["git", "log", "--diff-filter=A", "--format=%H~", "--", "mms/client/shadow.py"]
+        return subprocess.check_output(command, cwd=ROOT, text=True).strip()

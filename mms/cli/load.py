@@ -44,8 +44,12 @@ def run(argv: list[str]) -> int:
             _cancel(server, remote.model_path(name, version), loading)
             print(f"Cancelled the load of {name}.", file=sys.stderr)
         raise
+    reply = loading.result()
+    stopped = (
+        f" The replay gate keeps requests from it: {each}." for each in reply.get("stopped", {}).values()
+    )
     output.print_result(
-        arguments.json, loading.result(), f"Loaded {name} in {time.monotonic() - began:.1f} s."
+        arguments.json, reply, f"Loaded {name} in {time.monotonic() - began:.1f} s.{''.join(stopped)}"
     )
     return 0
 

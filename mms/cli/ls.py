@@ -4,7 +4,7 @@ import sys
 import textwrap
 from typing import Any
 
-from mms.cli import output, remote
+from mms.cli import output, release, remote
 from mms.core.errors import Error, NotFound
 
 _WHOLE_LIST = 1_000_000  # One page keeps loads and unloads from shifting the entries meanwhile.
@@ -21,7 +21,10 @@ def run(argv: list[str]) -> int:
     server = remote.Remote(arguments)
     if arguments.name:
         versions = server.call("GET", remote.model_path(arguments.name, "all"))
-        output.print_result(arguments.json, versions, "\n\n".join(map(_description, versions)))
+        parts = list(map(_description, versions))
+        if not arguments.json and (found := release.read(server, arguments.name)):
+            parts.append(release.description(found))
+        output.print_result(arguments.json, versions, "\n\n".join(parts))
         return 0
     models = _entries(server, "/store" if arguments.store else "/models")
     usage = _usage(server)

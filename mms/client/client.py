@@ -5,12 +5,14 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
-from mms.catalog import Trait
+from mms.catalog import FEEDBACK, Trait
 from mms.client.directory import Directory, queue_full
 from mms.client.link import CHECK_CALLER_S, Abandoned, Link, never
 from mms.client.meter import Meter
 from mms.client.pool import ConnectionPool
-from mms.core.errors import Crashed, DeadlineExceeded, Error, from_wire
+from mms.client.shadow import Shadows
+from mms.core.attributes import HEADER as _ATTRIBUTES
+from mms.core.errors import Crashed, DeadlineExceeded, Error, NotServing, from_wire
 from mms.ipc.counters import InFlightCounters
 from mms.ipc.messages import Request, Response, pack_request
 from mms.ipc.paths import Paths
@@ -18,6 +20,7 @@ from mms.ipc.state import InstanceRecord, ModelRecord, State
 from mms.settings.server import Settings
 
 _POLL_S = 0.005  # The state is read this often while no instance is ready.
+_OVERLOADED = 64  # While more requests than this wait for a model, its shadow gets no copies.
 
 
 class _NotDelivered(Exception):
@@ -35,6 +38,7 @@ class Client(Directory):
         self._request_numbers = itertools.count(os.getpid() << 30)
         self._tie_breaks = itertools.count()
         self.meter = Meter(paths, lambda name: name in self.state().by_name)
+        self._shadows = Shadows(self, self.meter, self._send_once)
 
     def invoke(
         self,
@@ -49,19 +53,41 @@ class Client(Directory):
         What the request has `waited_s` already counts toward its timeout and its place in the queue.
         """
         began, status = time.monotonic() - waited_s, 500
+        if version or request.method == "GET" or request.operation == FEEDBACK:
+            request.may_copy = False
         try:
             response = self._deliver(name, request, version, caller_left, began)
             status = response.status
+            if name in self._state.shadows and request.may_copy and status < 400:
+                self._copy_to_shadow(name, request, response)
             return response
         except Error as error:
             status = error.status
             raise
         finally:
-            self.meter.note(name, status, time.monotonic() - began)
+            self.meter.note(name, status, time.monotonic() - began, request.version_name)
 
     def ask_model(self, name: str, request: Request, version: str | None = None) -> Response:
         """As `invoke`, for a request that is no part of the model's traffic."""
+        request.may_copy = False
         return self._deliver(name, request, version, never, time.monotonic())
+
+    def _copy_to_shadow(self, name: str, request: Request, response: Response) -> None:
+        state = self._state
+        if (version := state.shadows.get(name)) and version != request.version_name:
+            loads = ((model, each) for model in state.by_name.get(name, ()) for each in model.ready)
+            waiting = sum(max(0, self._in_flight.in_flight(each.row) - model.slots) for model, each in loads)
+            self._shadows.offer(name, version, request, response, waiting > _OVERLOADED)
+
+    def _send_once(self, model: ModelRecord, request: Request) -> Response:
+        if not (instance := self._choose(model)):
+            raise NotServing(f"Model {model.name} has no instance.")
+        try:
+            return self._exchange(
+                model, instance, next(self._request_numbers), request, never, time.monotonic()
+            )
+        except _NotDelivered:
+            raise NotServing(f"An instance of model {model.name} has ended.") from None
 
     def _on_change(self, state: State) -> None:
         self._pool.keep_only([each.id for model in state.models.values() for each in model.ready])
@@ -69,7 +95,11 @@ class Client(Directory):
     def _deliver(
         self, name: str, request: Request, version: str | None, caller_left: Callable[[], bool], began: float
     ) -> Response:
-        model = (not version and self.state().plain.get(name)) or self._find_serving(name, version, request)
+        model = None if version or _ATTRIBUTES in request.headers else self.state().plain.get(name)
+        if model:
+            request.version_name = model.highest
+        else:
+            model = self._find_serving(name, version, request)
         request.deadline = request.deadline or began + model.settings.timeout
         repeated = False
         while True:

@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterator
 from mms.catalog import INVOKE
 from mms.client import control, versions
 from mms.client.similar import SimilarNames
+from mms.core import attributes
 from mms.core.errors import BadRequest, DeadlineExceeded, NoSuchModel, NotLoaded, NotServing
 from mms.core.names import NAME
+from mms.core.versions import ROUTING_KEY_HEADER
 from mms.ipc.frames import Header
 from mms.ipc.messages import Request
 from mms.ipc.paths import Paths
@@ -46,7 +48,9 @@ class Directory:
         state = self.state()
         models = state.by_name.get(name)
         if not models and not self._settings.multi_model:  # Each SavedModel in the folder is a name for it.
-            models = [each for each in state.models.values() if name in (each.key, *each.servables)]
+            listed = [each for each in state.models.values() if not each.is_shadow]
+            owners = [each.name for each in listed if name == each.key]
+            models = [each for each in listed if name in each.servables or each.name in owners]
         if not models:
             raise NotLoaded(f"Model {name} is not loaded yet.", name=name)
         return models
@@ -66,11 +70,26 @@ class Directory:
         return similar.to(error.name)
 
     def resolve(self, name: str, version: str | None = None) -> ModelRecord:
-        """The model that would answer first. It neither loads one nor takes a turn of the round robin."""
-        return _route(self.loads(name), name, version, _first_turn).model
+        """The model that answers most. It neither loads one nor takes a turn of the round robin."""
+        models = self.loads(name)
+        return _route(models, name, version or _heaviest(models, name), _first_turn).model
 
-    def ensure(self, name: str, deadline: float = 0.0) -> list[ModelRecord]:
-        """As `loads`, but a name that is missing is first loaded from the store, if there is one."""
+    def answering_version(self, name: str) -> str:
+        """The version that answers most."""
+        shares = versions.shares(self.loads(name), name)
+        return max(reversed(shares), key=shares.__getitem__)
+
+    def ensure(self, name: str, deadline: float = 0.0, version: str | None = None) -> list[ModelRecord]:
+        """As `loads`, but a missing name is loaded from the store, and a missing version from its folder."""
+        models = self._ensure_name(name, deadline)
+        if any(version in each.folder_versions for each in models) and not versions.find(
+            models, name, str(version)
+        ):
+            self.ask("load_version", name=name, version=version)
+            return self._ensure_name(name, deadline)
+        return models
+
+    def _ensure_name(self, name: str, deadline: float) -> list[ModelRecord]:
         defaults = self._settings.model
         while self._settings.store and NAME.fullmatch(name):
             if models := self.state().by_name.get(name):
@@ -112,11 +131,17 @@ class Directory:
         raise NotServing("The server is starting.")
 
     def _find_serving(self, name: str, version: str | None, request: Request) -> ModelRecord:
-        models = self.ensure(name, request.deadline)
+        models = self.ensure(name, request.deadline, version)
         # A call for status or metadata takes no turn, or polling would keep a version from its share.
         only_looks = request.method == "GET" and request.operation != INVOKE
         turn = _first_turn if only_looks else lambda: next(self._rounds[name])
-        model, request.version = _route(models, name, version, turn)
+        model, request.version = target = _route(
+            models, name, version, turn, request.headers.get(ROUTING_KEY_HEADER)
+        )
+        has_versions = model.highest or model.servables or len(models) > 1
+        request.version_name = versions.name_of(target, name) if has_versions else None
+        if request.operation == INVOKE and model.servables and attributes.HEADER in request.headers:
+            self._follow_attributes(model, request)
         if model.status == ModelStatus.READY:
             return model
         if model.status == ModelStatus.PENDING:
@@ -129,15 +154,33 @@ class Directory:
             raise NoSuchModel(f"Model {name} is not loaded yet. It failed: {model.error}")
         raise NotServing(f"Model {name} has failed: {model.error}")
 
+    def _follow_attributes(self, model: ModelRecord, request: Request) -> None:
+        """SageMaker's header can choose another of the model's own versions, and the instance obeys it."""
+        with contextlib.suppress(BadRequest):
+            header, is_single = request.headers[attributes.HEADER], not self._settings.multi_model
+            route = attributes.parse_attributes(header, model.name, is_single, request.version).route
+            numbers = model.servables.get(route.name, [])
+            number = max(numbers, default=None) if route.version is None else route.version
+            request.version_name = model.version or (str(number) if number in numbers else None)
+            request.may_copy &= "tfs-model" not in header
+
+
+def _heaviest(models: list[ModelRecord], name: str) -> str | None:
+    """None unless weights decide."""
+    if not ((decider := versions.decider_of(models)) and decider.settings.weights):
+        return None
+    shares = versions.shares(models, name)
+    return max(shares, key=shares.__getitem__)
+
 
 def _first_turn() -> int:
     return 0
 
 
 def _route(
-    models: list[ModelRecord], name: str, version: str | None, turn: Callable[[], int]
+    models: list[ModelRecord], name: str, version: str | None, turn: Callable[[], int], key: str | None = None
 ) -> versions.Target:
-    if target := versions.route(models, name, version, turn):
+    if target := versions.route(models, name, version, turn, key):
         return target
     raise NotLoaded(f"Model {name} version {version} is not loaded yet.")
 

@@ -50,7 +50,7 @@ class OpenInference:
     def is_model_ready(self, name: str, version: str | None) -> bool:
         """An entry of the store is loaded for this, because clients ask before their first request."""
         try:
-            self._client.ensure(name)
+            self._client.ensure(name, version=version)
             return _serves(self._client.resolve(name, version))
         except Error:
             return False
@@ -76,18 +76,20 @@ class OpenInference:
 
         return {
             "name": name,
-            "versions": [each for model in self._client.loads(name) for each in _versions(model, name)],
+            "versions": versions.known(self._client.loads(name), name),
             "platform": config["platform"],
             **{f"{side}s": list(map(described, config[side])) for side in ("input", "output")},
         }
 
     def statistics(self, name: str, version: str | None) -> dict[str, Any]:
         """An empty name stands for all."""
-        traffic, rows = self._client.ask("traffic", name=name or None)["models"], []
+        traffic = self._client.ask("traffic", name=name or None)["models"]
+        rows: list[dict[str, Any]] = []
         for each in [name] if name else self._client.state().by_name:
             with tritons_words():
-                model = self._client.resolve(each, version)
-            rows.append(_statistics(each, version or _versions(model, each)[-1], traffic.get(each, {})))
+                self._client.resolve(each, version)
+            shown = [version] if version else versions.known(self._client.loads(each), each)
+            rows += (_statistics(each, one, traffic.get(each, {}).get(one, {})) for one in shown)
         return {"model_stats": rows}
 
     def index(self, only_ready: bool) -> list[dict[str, str]]:
@@ -101,7 +103,7 @@ class OpenInference:
             for models in self._client.state().by_name.values()
             for model in models
             for name in model.servables or [model.name]
-            for each in _versions(model, name)
+            for each in versions.names(model, name)
         ]
         if self._settings.multi_model:
             others = set(self._client.ask("list_repository")["names"]) - {each["name"] for each in rows}
@@ -138,10 +140,6 @@ def _serves(model: ModelRecord) -> bool:
     return model.status == ModelStatus.READY and bool(model.ready or not model.settings.min_worker)
 
 
-def _versions(model: ModelRecord, name: str) -> list[str]:
-    return versions.names(model, name) or ["1"]
-
-
 def _statistics(name: str, version: str, traffic: dict[str, list[float]]) -> dict[str, Any]:
     def duration(key: str) -> dict[str, int]:
         count, seconds = traffic.get(key, (0, 0))
@@ -152,6 +150,6 @@ def _statistics(name: str, version: str, traffic: dict[str, list[float]]) -> dic
         "name": name,
         "version": version,
         "inference_count": duration("successes")["count"],
-        "execution_count": duration("batches")["count"] or duration("compute")["count"],
+        "execution_count": duration("compute")["count"],
         "inference_stats": {key: duration(measured.get(key, "")) for key in (*measured, *_UNMEASURED)},
     }

@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-# These fields are format 1 of registrations.json.
-STORED_FIELDS = ("name", "url", "settings", "base", "version", "template")
+# These fields are in registrations.json. Its format 1 lacks the last.
+STORED_FIELDS = ("name", "url", "settings", "base", "version", "template", "stopped")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class Registration:
     version: str | None = None  # This tells apart several models under one name.
     _: KW_ONLY
     template: str | None = None  # A request may hold a workflow's definition in place of a url.
+    stopped: dict[str, str] = field(default_factory=dict)  # The replay gate's reasons are by version.
+    folder: str | None = None  # Another model has fetched and unpacked the files here.
+    only_version: str | None = None  # Of its numbered folders, just this one is loaded.
     is_workflow: bool = False  # It is known to be one before its files are read.
     is_member: bool = False  # It is part of a workflow, and may be among that workflow's files.
     store_copy: str | None = None  # An entry of the store is loaded from this private folder.
@@ -31,7 +34,7 @@ class Registration:
 
     @property
     def location(self) -> str:
-        return self.store_copy or self.url
+        return self.folder or self.store_copy or self.url
 
     @property
     def is_from_store(self) -> bool:

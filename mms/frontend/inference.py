@@ -11,6 +11,7 @@ from mms.client.open_inference import in_tritons_words
 from mms.core.errors import BadRequest, Error, NoSuchModel, NotFound, NotLoaded
 from mms.core.tfs_routes import not_found, parse_route
 from mms.core.units import MIB
+from mms.core.versions import VERSION_HEADER
 from mms.frontend import failures, sagemaker_runtime
 from mms.frontend.http.request import HttpRequest
 from mms.frontend.route_context import RouteContext
@@ -118,14 +119,17 @@ class Inference:
             return failures.as_response(error, request, name)
         message = Request(body, request.headers, request.query, request.method, request.path, operation)
         try:
-            return self._client.invoke(name, message, version, request.channel.has_left, request.waited_s)
+            response = self._client.invoke(name, message, version, request.channel.has_left, request.waited_s)
         except Error as error:
             similar_names = self._context.similar_names(error, request)
             if isinstance(error, NotLoaded) and locate is _tf_serving:
                 error = not_found(parse_route(request.method, request.path))
             elif locate is _open_inference:
                 error = in_tritons_words(error)
-            return failures.as_response(error, request, name, similar_names)
+            response = failures.as_response(error, request, name, similar_names)
+        if message.version_name:  # A handler's own header stays.
+            response.headers = {VERSION_HEADER: message.version_name, **(response.headers or {})}
+        return response
 
 
 def _answer_other_method(request: HttpRequest, methods: tuple[str, ...]) -> Response:

@@ -92,7 +92,14 @@ def _inference() -> Iterator[Route]:
 def _changes(path: str) -> Iterator[Route]:
     errors, body, fields = (400, 404, 405), _json("Changes"), ref("Changes")
     yield _managed(
-        "PUT", path, management.update, "Scale or change", _DONE_OR_BEGUN, (*errors, 503), body, fields=fields
+        "PUT",
+        path,
+        management.update,
+        "Scale or change",
+        _DONE_OR_BEGUN,
+        (*errors, 409, 503),
+        body,
+        fields=fields,
     )
     yield _managed("DELETE", path, management.unload, "Unload", _ok("Done"), errors)
 
@@ -105,7 +112,10 @@ def _models(settings: Settings) -> Iterator[Route]:
     yield _managed(
         "POST", every, management.load, "Load a model", _DONE_OR_BEGUN, _LOAD_ERRORS, body, fields=fields
     )
-    yield _managed("GET", one, management.describe, "Describe a model", _ok("Model"))
+    release = noted(BOOLEAN, "Add its versions' shares and figures.")
+    yield _managed("GET", one, management.describe, "Describe a model", _ok("Model"), release=release)
+    summary, errors = "Pin the version below the one that answers", (400, 404, 405, 409, 500, 503)
+    yield _managed("POST", one + "/rollback", management.rollback, summary, _ok("Done"), errors)
     yield _managed("GET", one + "/{version}", management.describe, "Describe a version, or `all`", one_or_all)
     yield from _changes(one + "[/{version}]")
     summary, path = "Pin a version, as TorchServe's clients ask", one + "/{version}/set-default"

@@ -81,7 +81,7 @@ class OpenInferenceService:
     def _infer(self, body: bytes, context: grpc.ServicerContext) -> bytes:
         named = _parse(_NAMES, body)
         with tritons_words():
-            self._relay.ensure(named.name, context)
+            self._relay.ensure(named.name, context, named.version or None)
             request = Request(body, path="ModelInfer", operation=V2_GRPC)
             (reply,) = self._relay.call(named.name, named.version or None, request, context)
         return reply

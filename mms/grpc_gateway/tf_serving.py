@@ -59,7 +59,7 @@ def _serve(client: Client, relay: Relay, method: str, body: bytes, context: grpc
             raise Forbidden("This server's models are managed: load and unload through /models")
         route = _read_route(method, body)
         version = None if route.version is None else str(route.version)
-        relay.ensure(route.name, context)
+        relay.ensure(route.name, context, version)
         try:
             model = client.resolve(route.name, version)
         except NotLoaded:

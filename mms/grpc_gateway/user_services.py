@@ -31,7 +31,7 @@ class UserServices(grpc.GenericRpcHandler):
             service, _, method_name = path.removeprefix("/").partition("/")
             name, version = chosen_model(context)
             name = name or self._only_provider(service, context)
-            self._relay.ensure(name, context)
+            self._relay.ensure(name, context, version)
             ((_, offer),) = self._directory.offers(name, version)
             methods = offer.services[service].methods_by_name if service in offer.services else {}
             if method_name not in methods:
@@ -47,7 +47,9 @@ class UserServices(grpc.GenericRpcHandler):
                 body = grpc_calls.pack(call, message)
             else:
                 raise InvalidArgument(f"{path} needs a request message.")
-            yield from self._relay.call(name, version, Request(body, path=path, operation=OWN_GRPC), context)
+            is_whole = not methods[method_name].client_streaming  # A caller's stream can be read only once.
+            request = Request(body, path=path, operation=OWN_GRPC, may_copy=is_whole)
+            yield from self._relay.call(name, version, request, context)
 
     def _only_provider(self, service: str, context: grpc.ServicerContext) -> str:
         names = self._directory.providers(service)

@@ -11,7 +11,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from mms.catalog import OWN_GRPC
+from mms.catalog import OWN_GRPC, V2_METADATA
 from mms.core.errors import DeadlineExceeded, Error, to_wire
 from mms.instance import metrics, thread_pools, user_code
 from mms.instance.fork_guard import exit_if_forked
@@ -19,10 +19,9 @@ from mms.instance.listener import QueuedRequest, RequestListener
 from mms.instance.loaded_model import LoadedModel
 from mms.instance.reader_lock import ReaderLock
 from mms.instance.user_code import running
-from mms.ipc import metric_files
 from mms.ipc.counters import RunningRequests
 from mms.ipc.frames import Header
-from mms.ipc.messages import Response, pack_response
+from mms.ipc.messages import NOT_TRAFFIC, Response, pack_response
 from mms.ipc.plan import InstanceSpec
 from mms.system import processes
 
@@ -44,8 +43,7 @@ class Dispatcher:
         self._busy: set[int] = set()
         self._begun: set[int] = set()  # The replies in these slots have begun, with `Request.send_part`.
         self._finishing = False
-        self._queue_time = metrics.histogram("mms_queue_seconds", metric_files.SECONDS)
-        self._compute_time = metrics.histogram("mms_compute_seconds", metric_files.SECONDS)
+        metrics.timers(None)  # The series exist before the first request.
 
     def work(self, thread: int = 0) -> None:
         """Serve for ever."""
@@ -91,7 +89,10 @@ class Dispatcher:
 
     def _serve(self, slot: int, item: QueuedRequest) -> None:
         now, request = monotonic(), item.request
-        self._queue_time.observe(now - item.sent)
+        queue_time, compute_time = metrics.timers(
+            NOT_TRAFFIC if request.operation == V2_METADATA else request.version_name
+        )
+        queue_time.observe(now - item.sent)
         if now >= request.deadline:
             self._reply(slot, item, DeadlineExceeded("The request timed out in the model's queue."))
             return
@@ -103,7 +104,7 @@ class Dispatcher:
         except Exception as cause:
             result = user_code.as_error(cause)
         exit_if_forked()
-        self._compute_time.observe(monotonic() - now)
+        compute_time.observe(monotonic() - now)
         self._reply(slot, item, result)
         if type(result) is Response and result.after_response:
             self._follow_up(slot, item, result.after_response)
@@ -120,7 +121,7 @@ class Dispatcher:
             return
         now = monotonic()
         for slot, item in batch:
-            self._queue_time.observe(now - item.sent)
+            metrics.timers(item.request.version_name)[0].observe(now - item.sent)
             self._running.begin(slot, item.request_number, now)
             item.request.send_part = partial(self._send_part, batch, slot, item)
         running.requests = requests = [item.request for _, item in batch]
@@ -137,7 +138,7 @@ class Dispatcher:
             for slot, item in batch:
                 self._running.begin(slot, item.request_number, _WAITING)
         for (slot, item), result in answered:
-            self._compute_time.observe(took)
+            metrics.timers(item.request.version_name)[1].observe(took)
             self._reply(slot, item, result)
         for (slot, item), result in answered:
             if isinstance(result, Response) and result.after_response:
@@ -157,6 +158,8 @@ class Dispatcher:
         item.request.send_part = None  # It refers to the request, and a cycle would keep the body.
         if isinstance(result, Response):
             head = {} if slot in self._begun else pack_response(result)
+            if head and item.request.may_copy and self._model.recent:
+                self._model.recent.add(item.request, result)
             try:
                 if isinstance(result.body, bytes):
                     _send(item, head, result.body)

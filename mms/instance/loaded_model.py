@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from mms.catalog import PROTOCOLS, TFS_REST, Trait
+from mms.catalog import COMPARE, PROTOCOLS, RECENT, TFS_REST, Trait
 from mms.core import signature
 from mms.core.errors import Error, NotFound
 from mms.instance import imports, user_code
 from mms.instance.conventions import Handler
+from mms.instance.recent import RecentRequests
 from mms.instance.runtimes import load_versions
+from mms.ipc import samples
 from mms.ipc.messages import Request, Response
 from mms.ipc.plan import InstanceSpec, Plan
 from mms.tensors.model_set import ModelSet
@@ -30,6 +32,7 @@ class LoadedModel:
         self._models = ModelSet(plan.runtime.noun, plan.name, plan.single_model)
         self._models.version, self._models.config = plan.version, plan.tensor_config
         self._ports = None
+        self.recent = None if plan.settings.replay == "off" else RecentRequests()
         if Trait.PORTS in plan.traits and Trait.CHILD_SERVER not in plan.traits:
             from mms.instance.ports import Ports  # Only these models need gRPC.
 
@@ -52,6 +55,10 @@ class LoadedModel:
             return self._handler([request])[0]
         if operation in self.handled:
             return self.handle([request])[0]
+        if operation == RECENT:
+            return Response(self.recent.pack() if self.recent else b"")
+        if operation == COMPARE:
+            return self._compare(request)
         row = PROTOCOLS.get(operation)
         if not (row and row.module and self._models.versions):
             lacking = (row or PROTOCOLS[TFS_REST]).noun
@@ -64,6 +71,7 @@ class LoadedModel:
 
         A protocol's `adapt` makes its request an invocation, and returns what converts the response.
         """
+        operations = [each.operation for each in requests]
         converters: dict[int, Callable[[Response | Error], Response | Error]] = {
             place: _protocol(each.operation).adapt(each, self._models)
             for place, each in enumerate(requests)
@@ -71,11 +79,28 @@ class LoadedModel:
         }
         results = list(self._handler(requests))
         for place, convert in converters.items():
+            requests[place].operation = operations[place]
             try:
                 results[place] = convert(results[place])
             except Exception as cause:
                 results[place] = user_code.as_error(cause)
         return results
+
+    def _compare(self, outer: Request) -> Response:
+        from mms.instance import comparison
+
+        ((request, expected),) = samples.unpack(outer.body)
+        request.deadline, request.version = outer.deadline, outer.version
+        try:
+            if isinstance(found := self.answer(request), Error):
+                raise found
+            found.body = found.read()
+        except Exception as cause:
+            return Response(samples.Verdict(user_code.as_error(cause).status).pack())
+        verdict = comparison.compare(request, expected, found) if expected and found.status < 400 else None
+        return Response(
+            (verdict or samples.Verdict(found.status)).pack(), after_response=found.after_response
+        )
 
     @property
     def notes(self) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mms.ipc import metric_files
+from mms.ipc.messages import NOT_TRAFFIC
 
 Kind = Literal["counter", "gauge", "histogram"]
 
@@ -29,12 +30,25 @@ def open_in(folder: Path) -> None:
     global _current
     _current = _Store(folder)
     histogram.cache_clear()
+    timers.cache_clear()
 
 
 @functools.cache
 def histogram(name: str, bounds: tuple[float, ...]) -> metric_files.Histogram:
     assert _current
     return _current.files.histogram(name, bounds)
+
+
+@functools.cache
+def timers(version: str | None) -> tuple[metric_files.Histogram, ...]:
+    """The times in the queue and of computing, for one version's requests."""
+    assert _current
+    seconds, labels = metric_files.SECONDS, {"version": version} if version else {}
+    if version == NOT_TRAFFIC:
+        return (metric_files.Histogram((), [0, 0]),) * 2
+    return tuple(
+        _current.files.histogram(f"mms_{each}_seconds", seconds, **labels) for each in ("queue", "compute")
+    )
 
 
 def note_batch(size: int) -> None:

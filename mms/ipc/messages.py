@@ -11,6 +11,7 @@ from mms.catalog import INVOKE
 
 JSON = "application/json"
 BATCH_ID = "x-batch-id"  # A job's requests have this header.
+NOT_TRAFFIC = ""  # A request with this `version_name` is left out of an instance's metrics.
 TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"  # A header's name must match this.
 # The front end frames each response, and a handler's word on that could only contradict it.
 FRAMING_HEADERS = frozenset(
@@ -29,6 +30,8 @@ class Request:
     operation: str = INVOKE
     deadline: float = 0.0  # This is on the shared monotonic clock, and 0 takes the model's timeout.
     version: int | None = None  # The client sets this if one of the model's own versions was chosen.
+    version_name: str | None = None  # The client notes here which version answers, if the model has any.
+    may_copy: bool = True  # A shadow or the replay gate may run it again. The client clears this if not.
     # In an instance, this sends a chunk ahead of the response, whose body then ends the stream. The first
     # chunk decides the status and the headers. It returns False once the caller has gone.
     send_part: "Callable[[Response], bool] | None" = None
@@ -65,6 +68,8 @@ def pack_request(request: Request, request_number: int, arrived: float) -> dict[
         request.operation,
         request.deadline,
         request.version,
+        request.version_name,
+        request.may_copy,
     )
     return {"request_number": request_number, "arrived": arrived, "sent": monotonic(), "request": fields}
 

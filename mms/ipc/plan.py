@@ -30,6 +30,9 @@ class Plan:
     import_path: tuple[str, ...] = ()
     source_copies: str | None = None  # It has user code as it was loaded, each file under its whole path.
     version: str | None = None  # The load request or the model's own files name this.
+    # Its code has these versions in numbered folders, with the highest last. Each needs a model of its own.
+    folder_versions: tuple[str, ...] = ()
+    source: str = ""  # This folder holds all its versions.
     tensor_config: dict[str, Any] = field(default_factory=dict)  # This is from Triton's config.pbtxt.
     notes: tuple[str, ...] = ()  # These tell a user how the model was loaded.
     conflicts: tuple[str, ...] = ()  # These say which of the server's packages the model's own would break.
@@ -62,6 +65,10 @@ class Plan:
             self.convention.module,
         )
         return tuple(filter(None, modules))
+
+    @property
+    def replay(self) -> str:
+        return self.settings.replay or ("off" if Trait.USER_CODE in self.traits else "errors")
 
     @property
     def requests_per_call(self) -> int:

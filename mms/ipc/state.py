@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from filelock import FileLock
 
 from mms.catalog import CONVENTIONS, NO_CODE, NO_RUNTIME, RUNTIMES
+from mms.core.versions import NO_SHADOW
 from mms.ipc.counters import map_file
 from mms.ipc.paths import Paths
 from mms.settings.model import ModelSettings
@@ -81,6 +82,10 @@ class ModelRecord:
     draining_for_eviction: bool = False  # It takes no new request, so that another can have its place.
     is_workflow: bool = False
     is_member: bool = False  # Only its workflow can call it, and other records may share its instances.
+    is_companion: bool = False  # It is a further version from the files of the model that `key` starts with.
+    folder_versions: list[str] = field(default_factory=list)  # Each of these can be loaded as a companion.
+    stopped: dict[str, str] = field(default_factory=dict)  # These versions get no share, for these reasons.
+    replay_result: str | None = None
     # Each of TF Serving's names leads to its versions. Only single-model mode has several.
     servables: dict[str, list[int]] = field(default_factory=dict)
     runtime: str = NO_RUNTIME.name
@@ -93,16 +98,27 @@ class ModelRecord:
     def __post_init__(self) -> None:
         self.ready = [each for each in self.instances if each.state == InstanceState.READY]
         self.traits = RUNTIMES[self.runtime].traits | CONVENTIONS[self.convention].traits
+        self.highest = self.version or next(map(str, reversed(self.servables.get(self.name, ()))), None)
+
+    @property
+    def is_shadow(self) -> bool:
+        """Its owner has this version too, and it keeps copies of requests out of the callers' process."""
+        return self.is_companion and self.is_member
 
     def to_builtins(self) -> dict[str, Any]:
         nested = {"settings": vars(self.settings), "instances": [vars(each) for each in self.instances]}
-        return {key: value for key, value in vars(self).items() if key not in ("ready", "traits")} | nested
+        derived = ("ready", "traits", "highest")
+        return {key: value for key, value in vars(self).items() if key not in derived} | nested
 
     @classmethod
     def from_builtins(cls, data: dict[str, Any]) -> "ModelRecord":
         settings = ModelSettings(**data["settings"])
         instances = [InstanceRecord(**each) for each in data["instances"]]
         return cls(**{**data, "settings": settings, "instances": instances})
+
+
+def companion_key(owner: str, version: str) -> str:
+    return f"{owner}@{version}"
 
 
 @dataclass
@@ -119,9 +135,12 @@ class State:
         self.plain = {
             name: model
             for name, (model, *others) in self.by_name.items()
-            if not (others or model.settings.version_policy or model.settings.default_version)
+            if not (others or model.settings.policy or model.settings.shadow or model.stopped)
             and model.status == ModelStatus.READY
         }
+        stated = (each for each in self.models.values() if each.settings.shadow and not each.is_member)
+        latest = {each.name: str(each.settings.shadow) for each in stated if not each.is_companion}
+        self.shadows = {name: version for name, version in latest.items() if version != NO_SHADOW}
 
 
 class _BuiltinsOnly(pickle.Unpickler):

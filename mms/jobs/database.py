@@ -14,9 +14,9 @@ from typing import Any
 from mms.core.errors import Error, NotFound
 from mms.jobs.spec import COMPLETION, Batch, Outcome, Source, Spec, Status, now
 
-FORMAT = 1
+FORMAT = 2
 _PAGE = 1000
-_SCHEMA = f"""
+_FIRST = """
 BEGIN;
 CREATE TABLE jobs (
     id TEXT UNIQUE, spec TEXT, source TEXT, status TEXT, error TEXT, start_time TEXT, end_time TEXT,
@@ -27,9 +27,19 @@ CREATE TABLE jobs (
 CREATE TABLE inputs (job TEXT, key TEXT, value TEXT, PRIMARY KEY (job, key)) WITHOUT ROWID;
 CREATE TABLE queue (job TEXT, number INTEGER, is_taken INTEGER, items TEXT, PRIMARY KEY (job, number));
 CREATE TABLE failures (job TEXT, number INTEGER, error TEXT, items TEXT, PRIMARY KEY (job, number));
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_SECOND = """
+BEGIN;
+ALTER TABLE jobs ADD COLUMN set_aside INTEGER DEFAULT 0;
+CREATE TABLE set_aside (
+    job TEXT, number INTEGER, place INTEGER, error TEXT, item TEXT, PRIMARY KEY (job, number, place)
+);
+PRAGMA user_version = 2;
+COMMIT;
+"""
+_MIGRATIONS = (_FIRST, _SECOND)  # Each leads from the format that is its index to the next.
 
 
 class JobDatabase:
@@ -43,12 +53,12 @@ class JobDatabase:
         self._unwritten_ends: dict[str, dict[str, str | None]] = {}
         try:
             self._db = sqlite3.connect(path, check_same_thread=False)
-            if (found := self._db.execute("PRAGMA user_version").fetchone()[0]) not in (0, FORMAT):
+            if (found := self._db.execute("PRAGMA user_version").fetchone()[0]) not in range(FORMAT + 1):
                 raise Error(f"{path} has format {found}, and this release reads {FORMAT}")
             # A power cut can then lose the last commits, which only repeats their batches.
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-            if not found:
-                self._db.executescript(_SCHEMA)
+            for script in _MIGRATIONS[found:]:
+                self._db.executescript(script)
         except sqlite3.Error as error:
             raise self._as_full(error) or Error(
                 f"{path} cannot be read ({error}); mend or remove it"
@@ -61,6 +71,9 @@ class JobDatabase:
             db.execute("INSERT INTO jobs (id, spec, source, status) VALUES (?, ?, ?, ?)", row)
             rows = ((spec.job_id, f"{index:09}", item) for index, item in enumerate(items))
             db.executemany("INSERT INTO inputs VALUES (?, ?, ?)", rows)
+
+    def update(self, spec: Spec) -> None:
+        self._run("UPDATE jobs SET spec = ? WHERE id = ?", json.dumps(asdict(spec)), spec.job_id)
 
     def job(self, job: str) -> dict[str, Any]:
         if not (rows := self._jobs("WHERE id = ?", job)):
@@ -131,6 +144,12 @@ class JobDatabase:
             if failed:
                 row = "job, number, ?, items FROM queue WHERE job = ? AND number = ?"
                 db.execute(f"INSERT INTO failures SELECT {row}", (outcome.error, *key))
+            query = "SELECT items FROM queue WHERE job = ? AND number = ?"
+            if outcome.set_aside and (queued := db.execute(query, key).fetchone()):
+                items = json.loads(queued[0])
+                rows = [(*key, place, error, json.dumps(items[place])) for place, error in outcome.set_aside]
+                db.executemany("INSERT INTO set_aside VALUES (?, ?, ?, ?, ?)", rows)
+                db.execute("UPDATE jobs SET set_aside = set_aside + ? WHERE id = ?", (len(rows), job))
             was_open = db.execute("DELETE FROM queue WHERE job = ? AND number = ?", key).rowcount
             if was_open and outcome.number != COMPLETION:
                 db.execute(
@@ -141,6 +160,10 @@ class JobDatabase:
 
     def failures(self, job: str, limit: int, offset: int = 0) -> list[sqlite3.Row]:
         query = "SELECT * FROM failures WHERE job = ? ORDER BY number LIMIT ? OFFSET ?"
+        return self._run(query, job, limit, offset)
+
+    def set_aside(self, job: str, limit: int, offset: int) -> list[sqlite3.Row]:
+        query = "SELECT * FROM set_aside WHERE job = ? ORDER BY number, place LIMIT ? OFFSET ?"
         return self._run(query, job, limit, offset)
 
     def end(self, job: str, status: Status, error: str | None = None) -> None:

@@ -24,6 +24,15 @@ def matching_files(source: Source, files: Files) -> Iterator[str]:
         raise BadRequest(f"no file under {', '.join(source.paths)} matches")
 
 
+def are_csv(source: Source, paths: Iterable[str]) -> bool:
+    if source.format:
+        return source.format == "csv"
+    examples = {path.lower().endswith((".csv", ".tsv")): path for path in paths}
+    if len(examples) > 1:
+        raise BadRequest(f"{examples[True]} is CSV and {examples[False]} is not; set includes, or format")
+    return True in examples
+
+
 def json_lines(path: str, blocks: Iterable[bytes], max_bytes: int) -> Iterator[str]:
     """Each line as it was written, so that no number is rounded on the way."""
     for number, line in enumerate(decode_lines(blocks, path, max_bytes), 1):

@@ -5,17 +5,19 @@ import json
 import logging
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 from mms.core.errors import Error
 from mms.core.units import MIB
-from mms.jobs import inputs, sqs
+from mms.jobs import csv_inputs, inputs, rows, sqs
 from mms.jobs.database import JobDatabase
 from mms.jobs.local_queue import LocalQueue
 from mms.jobs.spec import COMPLETION, Batch, Interrupted, Source, Spec, Status
 from mms.jobs.sqs_queue import SizeLimit, SqsQueue
-from mms.jobs.target import JobContext, ModelLost, ModelTooLarge
+from mms.jobs.target import JobContext, ModelLost, ModelTooLarge, Target
 from mms.jobs.waiting import WaitedTooLong, Waiter
 
 T = TypeVar("T")
@@ -72,9 +74,12 @@ class Job:
         """Read the input through once, so that a bad line fails the job before any work, and to count it."""
         if self._source.paths:
             self.waiter.call(self._list_files)
+        if self._source.kind == "delimited_files":
+            files = map(json.loads, self._database.inputs(self._id))
+            self._change(replace(self._spec, is_csv=inputs.are_csv(self._source, files)))
         limit = self.waiter.call(SizeLimit, self._spec) if self._spec.sqs_url else None
-        counter = itertools.count()
-        items = (item for item, _ in zip(self._items(), counter, strict=False))
+        counter, checked = itertools.count(), rows.checked(self._spec, self._items())
+        items = (item for item, _ in zip(checked, counter, strict=False))
         batches = 0
         for batch in inputs.batches(items, self._source.batch_size, self._max_bytes):
             batches = batch.number
@@ -86,7 +91,15 @@ class Job:
         files = inputs.matching_files(self._source, self._context.files)
         self._database.set_files(self._id, self._interruptible(files))
 
+    def _change(self, spec: Spec) -> None:
+        if spec != self._spec:
+            self.waiter.call(self._database.update, spec)
+            self._spec = spec
+
     def _work(self) -> None:
+        if not (self._spec.version or self._spec.sqs_url):  # The model was still loading at the submission.
+            Target(self._context, self._spec, 1, self.waiter).wait_until_ready()
+            self._change(self._context.on_its_version(self._spec))
         database, spec, waiter = self._database, self._spec, self.waiter
         self._queue = queue = (
             SqsQueue(database, spec, waiter)
@@ -115,8 +128,9 @@ class Job:
     def _items(self) -> Iterator[str]:
         entries = self._database.inputs(self._id)
         if self._source.kind == "delimited_files":
+            read = partial(csv_inputs.rows, self._source.header) if self._spec.is_csv else inputs.json_lines
             files = (
-                inputs.json_lines(path, self._context.files.read(path, self.waiter), self._max_bytes)
+                read(path, self._context.files.read(path, self.waiter), self._max_bytes)
                 for path in map(json.loads, entries)
             )
             return self._interruptible(itertools.chain.from_iterable(files))
@@ -137,7 +151,8 @@ class Job:
         first = next(iter(self._database.failures(self._id, 1)), None)
         if first and first["number"] == COMPLETION:
             return Status.WORKER_ERROR, f"on_job_complete failed: {first['error']}"
-        return Status.COMPLETED_WITH_FAILURES if first else Status.SUCCEEDED, None
+        has_failures = first or self._database.job(self._id)["set_aside"]
+        return Status.COMPLETED_WITH_FAILURES if has_failures else Status.SUCCEEDED, None
 
     def _end(self, status: Status, error: str | None) -> None:
         # This comes first, because whoever sees the end may list the folder.

@@ -72,6 +72,7 @@ class JobManager:
             _check_queues(spec)
         else:
             self._context.check(spec)
+            spec = self._context.on_its_version(spec)
         if dry_run:
             found = inputs.matching_files(origin, files) if origin.paths else ()
             listed = list(itertools.islice(found, _DRY_RUN_FILES + 1))
@@ -97,7 +98,11 @@ class JobManager:
             for _, number, error, items in self._database.failures(job_id, limit, offset)
             if number != COMPLETION
         ]
-        return {"job_status": self._summary(row) | {"failed_batches": failed}}
+        rows = [
+            {"batch_id": spec.batch_id(number), "index": place, "error": error, "item": json.loads(item)}
+            for _, number, place, error, item in self._database.set_aside(job_id, limit, offset)
+        ]
+        return {"job_status": self._summary(row) | {"failed_batches": failed, "failed_rows": rows}}
 
     def stop(self, job_id: str) -> object:
         if self._database.job(job_id)["end_time"]:
@@ -137,6 +142,7 @@ def _summary(row: dict[str, Any]) -> dict[str, Any]:
     return spec.describe() | {
         **{key: row[key] for key in ("status", "error", "start_time", "end_time")},
         "total_items": row["items"],
+        "rows_set_aside": row["set_aside"],
         "total_batches": row["batches"],
         "batches_in_queue": left,
         "batch_metrics": {

@@ -8,6 +8,7 @@ from mms.core.errors import Error
 from mms.sources import aws
 
 FORMAT = 1
+ROWS_FORMAT = 2  # A job that works on rows has this, so that an older worker leaves it alone.
 MAX_BATCH_BYTES = 120 * 1024  # Quoting can double it, and an older queue takes 256 KiB at most.
 _FORBIDDEN = re.compile(r"[\ud800-\udfff\ufffe\uffff]")  # SQS refuses these, and JSON need not escape them.
 Message = dict[str, Any]
@@ -91,6 +92,6 @@ def encode(value: object) -> str:
 def content_of(message: Message) -> dict[str, Any]:
     """Raises ValueError for a message that is not ours."""
     content = json.loads(message["Body"])
-    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
-        raise ValueError(f"it does not have format {FORMAT}")
+    if not isinstance(content, dict) or content.pop("format", None) not in (FORMAT, ROWS_FORMAT):
+        raise ValueError(f"it does not have format {FORMAT} or {ROWS_FORMAT}")
     return content

@@ -122,4 +122,5 @@ def _reply_queue(spec: Spec) -> str:
 
 
 def _content(spec: Spec, replies: str, batch: Batch) -> dict[str, object]:
-    return {"format": sqs.FORMAT, "job": asdict(spec), "replies": replies, "batch": asdict(batch)}
+    number = sqs.ROWS_FORMAT if spec.works_on_rows else sqs.FORMAT
+    return {"format": number, "job": spec.for_workers(), "replies": replies, "batch": asdict(batch)}

@@ -5,7 +5,10 @@ import json
 import math
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
+from typing import Any, TypeVar
 
 from mms.catalog import INVOKE, JOB_COMPLETE, Trait
 from mms.client.client import Client
@@ -14,6 +17,7 @@ from mms.core.errors import BadRequest, Code, Error, Exhausted, NotLoaded, NotSe
 from mms.ipc.messages import BATCH_ID, JSON, Request, Response
 from mms.ipc.paths import JobPaths, Paths
 from mms.ipc.state import ModelRecord, ModelStatus
+from mms.jobs import rows
 from mms.jobs.files import Files
 from mms.jobs.spec import COMPLETION, Batch, Outcome, Spec
 from mms.jobs.throttle import JobThrottle
@@ -24,6 +28,9 @@ _RETRY_S = 0.1
 _MAX_ABSENCE_S = 10.0  # A model may be gone for this long, as between an unload and the next load.
 _MAX_BUSY_TIMEOUTS = 5  # These cost no attempt while the model has live requests.
 _MAX_ERROR = 2000
+_MAX_ROW_ERROR = 300
+
+T = TypeVar("T")
 
 
 class ModelLost(Error):
@@ -36,6 +43,12 @@ class ModelTooLarge(ModelLost):
 
 class _Refused(WaitedTooLong):
     """The model would not take one batch."""
+
+
+@dataclasses.dataclass
+class _Progress:
+    failed: int = 0
+    seconds: float = 0.0
 
 
 class JobContext:
@@ -54,8 +67,16 @@ class JobContext:
             pass
 
     def find(self, spec: Spec) -> ModelRecord:
-        self.client.ensure(spec.model)
-        return self.client.resolve(spec.model, spec.model_version)
+        self.client.ensure(spec.model, version=spec.version)
+        return self.client.resolve(spec.model, spec.version)
+
+    def on_its_version(self, spec: Spec) -> Spec:
+        """The job, held to the version that answers now, if the model is ready to tell."""
+        if spec.version or (model := self.find(spec)).status != ModelStatus.READY:
+            return spec
+        if not (model.version or model.servables):
+            return dataclasses.replace(spec, is_unversioned=True)
+        return dataclasses.replace(spec, model_version=self.client.answering_version(spec.model))
 
     def check(self, spec: Spec) -> None:
         """Raises Error unless the model is there, and can take what the job gives."""
@@ -89,24 +110,81 @@ class Target:
         is_completion = batch.number == COMPLETION
         if is_completion and not self._has_own_model:
             return Outcome(COMPLETION)
-        # on_job_complete is not tried again: it may have done part of its work.
-        attempts, cause = 1 if is_completion else self._spec.attempts, ""
-        for failed in range(attempts):
+        progress = _Progress()
+        try:
+            # on_job_complete is not tried again: it may have done part of its work.
+            self._persist(
+                1 if is_completion else self._spec.attempts,
+                progress,
+                lambda: self._run_whole(batch, progress),
+            )
+            return Outcome(batch.number, None, progress.failed, progress.seconds)
+        except (ModelLost, WaitedTooLong) as error:
+            if not isinstance(error, _Refused):
+                raise
+            cause = error.message
+        except Error as error:
+            cause = error.message
+            if self._spec.set_aside and not is_completion and (outcome := self._set_aside(batch, progress)):
+                return outcome
+        logs.for_model(self._name).warning(
+            "batch %s failed: %s", self._spec.batch_id(batch.number), cause[:_MAX_ERROR]
+        )
+        return Outcome(batch.number, cause[:_MAX_ERROR], progress.failed)
+
+    def _persist(self, attempts: int, progress: _Progress, work: Callable[[], T]) -> T:
+        """Raises the last attempt's Error."""
+        failed = 0
+        while True:
             self._pause(min(_RETRY_S * (2**failed - 1), 30))
             try:
-                response, content, seconds = self._call_until_accepted(batch)
-                if self._spec.output and not is_completion:
-                    self._waiter.call(self._save, batch, response, content)
-                return Outcome(batch.number, None, failed, seconds)
-            except _Refused as error:
-                attempts, cause = failed + 1, error.message[:_MAX_ERROR]
-                break
+                return work()
+            except Error as error:
+                failed, progress.failed = failed + 1, progress.failed + 1
+                is_about_rows = self._spec.set_aside and error.status < 500  # Another try would end alike.
+                if failed >= attempts or is_about_rows or isinstance(error, ModelLost | WaitedTooLong):
+                    raise
+
+    def _run_whole(self, batch: Batch, progress: _Progress) -> None:
+        response, content, progress.seconds = self._call_until_accepted(batch)
+        if self._spec.output and batch.number != COMPLETION:
+            if self._spec.id_column:
+                items = json.loads(batch.items)
+                content = rows.to_output(self._spec, items, rows.results_of(content, len(items)), {})
+            self._waiter.call(
+                self._save, batch, JSON if self._spec.id_column else response.content_type, content
+            )
+
+    def _set_aside(self, batch: Batch, progress: _Progress) -> Outcome | None:
+        """Halve the batch until the rows that fail stand alone. None if every row of several does."""
+        items = json.loads(batch.items)
+        results: list[Any] = [None] * len(items)
+        errors: dict[int, str] = {}
+
+        def run(span: range) -> None:
+            part = Batch(batch.number, json.dumps(items[span.start : span.stop]))
+            _, content, seconds = self._call_until_accepted(part)
+            progress.seconds += seconds
+            if self._spec.output:
+                results[span.start : span.stop] = rows.results_of(content, len(span))
+
+        waiting = _halves(range(len(items)))
+        while waiting:
+            span = waiting.pop(0)
+            try:
+                self._persist(self._spec.attempts if len(span) == 1 else 1, _Progress(), partial(run, span))
             except (ModelLost, WaitedTooLong):
                 raise
             except Error as error:
-                cause = error.message[:_MAX_ERROR]
-        logs.for_model(self._name).warning("batch %s failed: %s", self._spec.batch_id(batch.number), cause)
-        return Outcome(batch.number, cause, attempts)
+                if len(span) > 1:
+                    waiting[:0] = _halves(span)
+                else:
+                    errors[span.start] = error.message[:_MAX_ROW_ERROR]
+        if len(errors) == len(items) > 1:
+            return None
+        if self._spec.output:
+            self._waiter.call(self._save, batch, JSON, rows.to_output(self._spec, items, results, errors))
+        return Outcome(batch.number, None, progress.failed, progress.seconds, list(errors.items()))
 
     @property
     def _has_own_model(self) -> bool:
@@ -116,7 +194,8 @@ class Target:
         with self._opening:
             if self._name:
                 return
-            model = self._wait_until_ready()
+            model = self.wait_until_ready()
+            self._spec = self._context.on_its_version(self._spec)  # A worker's own model decides for it.
             if Trait.JOB_LOAD in model.traits:
                 self._waiter.call(self._load_own_model, model.key)
             self._name, self._traits = model.name, model.traits
@@ -131,7 +210,7 @@ class Target:
                 raise ModelLost(error.message) from None
             raise error if error.resource is Resource.DISK else ModelTooLarge(error.message) from None
 
-    def _wait_until_ready(self) -> ModelRecord:
+    def wait_until_ready(self) -> ModelRecord:
         present_at = loading_at = time.monotonic()
         while True:
             self._pause(0)
@@ -161,7 +240,7 @@ class Target:
         """Overload and restarts are waited out, so they use up no attempt."""
         throttle, timeouts, first_try = self._context.throttle, 0, 0.0
         while True:
-            self._wait_until_ready()
+            self.wait_until_ready()
             first_try = first_try or time.monotonic()
             try:
                 with throttle.slot(self._name, not self._has_own_model, self._waiter.stopping):
@@ -203,23 +282,29 @@ class Target:
     def _call(self, batch: Batch) -> tuple[Response, bytes]:
         context, spec = self._context, self._spec
         as_list = spec.payload == "list" if spec.payload else self._has_own_model
-        body = batch.items if as_list else f'{{"instances":{batch.items}}}'
-        headers = {"content-type": JSON, "accept": JSON, BATCH_ID: spec.batch_id(batch.number)}
-        request = Request(body.encode(), headers)
+        body, content_type = (
+            (b"[]", JSON) if batch.number == COMPLETION else rows.to_body(spec, batch.items, as_list)
+        )
+        headers = {"content-type": content_type, "accept": JSON, BATCH_ID: spec.batch_id(batch.number)}
+        request = Request(body, headers, may_copy=False)
         if self._has_own_model:
             request.operation = JOB_COMPLETE if batch.number == COMPLETION else INVOKE
             response = context.job_client.invoke(self._name, request, spec.job_id)
         else:
-            response = context.client.invoke(spec.model, request, spec.model_version)
+            response = context.client.invoke(spec.model, request, spec.version)
         content = response.read()
         if response.status >= 400:
             text = content[:_MAX_ERROR].decode(errors="replace")
             raise Error(f"The model answered {response.status}: {text}", response.status)
         return response, content
 
-    def _save(self, batch: Batch, response: Response, content: bytes) -> None:
+    def _save(self, batch: Batch, content_type: str | None, content: bytes) -> None:
         assert self._spec.output
         # Handlers often send JSON with no type. The name must not depend on the content.
-        extension = "json" if "json" in (response.content_type or JSON) else "out"
+        extension = "json" if "json" in (content_type or JSON) else "out"
         name = f"{self._spec.batch_id(batch.number)}.{extension}"
         self._context.files.write(self._spec.job_id, self._spec.output, name, content)
+
+
+def _halves(span: range) -> list[range]:
+    return [each for each in (span[: len(span) // 2], span[len(span) // 2 :]) if each]

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from mms.core.errors import Error
@@ -70,7 +70,7 @@ class Worker:
             replies.size()
             with self._kept_invisible(message):
                 outcome = self._run(spec, batch, replies, spare)
-            replies.send(name, asdict(self._with_dead_letter(spec, outcome, content)))
+            replies.send(name, self._with_dead_letter(spec, outcome, content).for_server())
         except Interrupted:
             self._queue.set_visibility(message, 0)
             return

@@ -1,6 +1,6 @@
 """The input and the result of detection."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ class Candidate:
     default_model: str | None
     url_prefixes: tuple[str, ...] | None = None  # It may name remote places under these. None allows any.
     poll_s: float | None = None
+    only_version: str | None = None
+    stopped: Container[str] = ()
     submitted_code: Callable[[], Path | None] = lambda: None  # This fetches --submit-directory.
 
     def defaults(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,6 +45,8 @@ class DetectedModel:
     servables: dict[str, dict[int, str]] = field(default_factory=dict)
     name: str | None = None  # In single-model mode, this is the model's own name.
     version: str | None = None
+    folder_versions: tuple[str, ...] = ()
+    source: Path | None = None
     convention: ConventionSpec = NO_CODE
     entry: Path | None = None
     scripts: tuple[Path, ...] = ()  # Its code starts from these files, if `entry` is not Python.

@@ -76,6 +76,8 @@ class Loader:
             self._settings.default_model if self._single_model else None,
             self._settings.url_prefixes if _is_confined(registration) else None,
             self._settings.store_poll,
+            registration.only_version,
+            registration.stopped,
             self._submitted.folder,
         )
         if not (os.path.isdir(folder) and (detected := detection.detect(candidate))):
@@ -83,6 +85,13 @@ class Loader:
         if self._single_model and self._settings.model_name and len(detected.servables) < 2:
             servables = dict(zip([registration.name], detected.servables.values(), strict=False))
             detected = dataclasses.replace(detected, name=registration.name, servables=servables)
+        detected = dataclasses.replace(detected, source=folder)
+        if registration.only_version and not detected.folder_versions:
+            number = int(registration.only_version)
+            kept = {
+                name: {number: each[number]} for name, each in detected.servables.items() if number in each
+            }
+            detected = dataclasses.replace(detected, servables=kept)
         if Trait.MEMBERS in detected.convention.traits:
             return self._with_members(detected, registration)
         # A handler or a predictor's configuration can name a file anywhere. The operator's own are trusted.
@@ -127,7 +136,9 @@ class Loader:
     def _fetch(self, registration: Registration, work: Path, cancelled: threading.Event) -> Path:
         url = registration.location
         if not sources.is_remote(url):
-            return self.local_path(url, registration.base, registration.is_member)
+            return self.local_path(
+                url, registration.base, registration.is_member or bool(registration.folder)
+            )
         allowed = self._allowed_urls(url, registration.base)
         if not (snapshot := sources.snapshot(url, allowed)):
             raise NotFound(

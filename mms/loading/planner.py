@@ -65,6 +65,8 @@ class Planner:
         plan = Plan(
             name=detected.name if self._single_model and detected.name else registration.name,
             version=registration.version or detected.version,
+            folder_versions=() if registration.version else detected.folder_versions,
+            source=str(detected.source or detected.root),
             tensor_config=detected.tensor_config,
             folder=str(detected.root),
             settings=settings,

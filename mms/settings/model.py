@@ -1,12 +1,13 @@
 """The settings that each model can have for itself."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mms.core.errors import BadRequest
+from mms.core.versions import read_weights
 from mms.settings import parsers
 from mms.settings.declare import declarations, read_file, read_table, setting
 from mms.settings.parsers import boolean, choice, integer, number, seconds, text
@@ -119,8 +120,8 @@ class ModelSettings:
     pinned: bool = setting(False, boolean, "", "Never evict this model once the store has loaded it.")
     version_policy: str | None = setting(
         None,
-        choice("highest", "pinned", "round_robin"),
-        "highest|pinned|round_robin",
+        choice("highest", "pinned", "round_robin", "weighted"),
+        "highest|pinned|round_robin|weighted",
         "Which version answers a request that names none. Default: the highest.",
     )
     default_version: str | None = setting(
@@ -128,6 +129,24 @@ class ModelSettings:
         parsers.version,
         "VERSION",
         "The version that is pinned. Default: that of the model that says `pinned`.",
+    )
+    traffic: str | None = setting(
+        None, parsers.weights, "VERSION:WEIGHT,...", "Each version's share of requests, such as `1:90,2:10`."
+    )
+    shadow: str | None = setting(
+        None,
+        parsers.version,
+        "VERSION",
+        "This version gets copies of requests, and no caller. `none` ends that.",
+    )
+    replay: str | None = setting(
+        None,
+        choice("off", "errors", "strict"),
+        "off|errors|strict",
+        "What stops a new version on recent requests. Default: `errors`, or `off` with user code.",
+    )
+    replay_tolerance: float = setting(
+        0.0001, number(0, 1e300), "DIFFERENCE", "Two versions agree if no number differs by more than this."
     )
     warmup_request: str | None = setting(
         None,
@@ -235,9 +254,37 @@ class ModelSettings:
             raise BadRequest(
                 f"max_worker ({self.max_worker}) cannot be less than min_worker ({self.min_worker})"
             )
+        if self.version_policy == "weighted" and not self.traffic:
+            raise BadRequest("version_policy is weighted, but traffic is not set")
+        if self.traffic and self.default_version and not self.version_policy:
+            raise BadRequest("traffic and default_version are both set; keep one of them")
+
+    @property
+    def policy(self) -> str | None:
+        """The version policy that it states or implies."""
+        return self.version_policy or ("weighted" if self.traffic else self.default_version and "pinned")
+
+    @property
+    def pin(self) -> str | None:
+        return self.default_version if self.policy == "pinned" else None
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return read_weights(self.traffic) if self.traffic and self.policy == "weighted" else {}
+
+    def answering(self, versions: Sequence[str], stopped: Container[str]) -> list[str]:
+        """Those of the `versions`, which have the highest last, that get requests. The main one is first."""
+        if self.pin in versions:
+            return [str(self.pin)]
+        usable = [each for each in versions if each not in stopped]
+        weighted = sorted(
+            (each for each in self.weights if each in usable), key=lambda each: -self.weights[each]
+        )
+        return weighted or ([each for each in usable if each != self.shadow] or usable or [*versions])[-1:]
 
 
 MODEL_SETTINGS = declarations(ModelSettings)
+RULE_SETTINGS = ("version_policy", "default_version", "traffic", "shadow")  # These hold for a whole name.
 
 
 def read_overrides(request: Mapping[str, object]) -> dict[str, Any]:
@@ -245,8 +292,13 @@ def read_overrides(request: Mapping[str, object]) -> dict[str, Any]:
     return read_table(request, MODEL_SETTINGS, lambda key: f"the field {key}")
 
 
+def read_own(folder: Path) -> dict[str, Any]:
+    return read_file(file, MODEL_SETTINGS) if (file := folder / "mms.toml").is_file() else {}
+
+
 def for_model(defaults: ModelSettings, folder: Path, overrides: Mapping[str, Any]) -> ModelSettings:
     """The load request wins over the model's `mms.toml`, which wins over the server's defaults."""
-    file = folder / "mms.toml"
-    own = read_file(file, MODEL_SETTINGS) if file.is_file() else {}
+    own = read_own(folder)
+    if "version_policy" not in overrides and overrides.keys() & {"traffic", "default_version"}:
+        own |= {"traffic": None, "default_version": None}  # Weights and a pin replace each other.
     return dataclasses.replace(defaults, **{**own, **overrides})

@@ -116,6 +116,18 @@ def version(value: object) -> str:
     return str(value)
 
 
+def weights(value: object) -> str:
+    """Text such as `1:90,2:10`, or a table of versions. The result is in the first form."""
+    pairs = value.items() if isinstance(value, dict) else (each.split(":") for each in str(value).split(","))
+    try:
+        found = [(version(str(key).strip()), number(0, 1e9)(str(share).strip(" %"))) for key, share in pairs]
+    except ValueError:
+        found = []
+    if len(dict(found)) < len(found) or not any(share for _, share in found):
+        raise ValueError("different versions with their weights, such as 1:90,2:10, and not all 0")
+    return ",".join(f"{key}:{share:g}" for key, share in found)
+
+
 def json_or_text(value: object) -> str:
     if isinstance(value, dict | list):
         return json.dumps(with_values(value), default=str)

@@ -20,6 +20,10 @@ from mms.supervisor.models.evictor import Evictor
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.registry import Registry
 from mms.supervisor.policy.loading import RESTORED, SINGLE_MODEL, SYNCHRONOUS
+from mms.supervisor.releases.arrival import Arrival
+from mms.supervisor.releases.changes import Changes
+from mms.supervisor.releases.companions import Companions
+from mms.supervisor.releases.replay import ReplayGate
 from mms.supervisor.repository import Repository
 from mms.supervisor.store.store import Store
 from mms.supervisor.tasks import background
@@ -74,8 +78,18 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
     logging.getLogger().addHandler(recent_log := RecentLog(settings.token))
     store = Store(host, registry, admission, evictor) if settings.store else None
     control = Control(host, registry, admission, workflows, store)
+    companions, gate = Companions(registry, admission), ReplayGate(paths)
+    arrival, changes = (
+        Arrival(registry, companions, gate),
+        Changes(registry, admission, companions, gate, store),
+    )
+    admission.before_start.append(arrival.before_start)
+    admission.after_start.append(arrival.after_start)
     metrics, repository = Metrics(host, registry), Repository(host, registry, admission, store)
     control.commands |= {
+        "update": changes.update,
+        "rollback": changes.rollback,
+        "load_version": changes.load_version,
         "metrics": metrics.report,
         "traffic": metrics.traffic,
         "list_repository": repository.names,
@@ -89,7 +103,7 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
     }
     host.children.start()
     host.disk_reserve.fill()
-    ticking = background(_tick(host, registry))
+    ticking = background(_tick(host, registry, changes))
     guarding = background(host.memory.protect_group())
     following = background(store.follow()) if store else None
     listener = await asyncio.start_unix_server(control.serve, paths.control, backlog=4096)
@@ -110,7 +124,7 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
         host.children.close()
 
 
-async def _tick(host: Host, registry: Registry) -> None:
+async def _tick(host: Host, registry: Registry, changes: Changes) -> None:
     while True:
         before = time.monotonic()
         await asyncio.sleep(_TICK_S)
@@ -122,6 +136,7 @@ async def _tick(host: Host, registry: Registry) -> None:
             host.disk_reserve.fill()
             registry.publisher.retry_if_stale()
             host.launcher.stop_idle(host.settings.template_idle_time, now)
+            changes.drop_idle(now)
             for model in registry.all_models():
                 if model.pool:
                     model.pool.tick(now)

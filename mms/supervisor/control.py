@@ -47,7 +47,6 @@ class Control:
             "load": self._load,
             "load_workflow": self._load_workflow,
             "unload": self._unload,
-            "update": self._update,
             "wake": self._wake,
             "signatures": self._signatures,
             "exit_report": self._exit_report,
@@ -91,7 +90,8 @@ class Control:
             wanted = await self._as_further_version(wanted)
         model = await self._admission.load(wanted, SYNCHRONOUS if synchronous else ASYNCHRONOUS)
         first = next(iter(model.record().ready), None)
-        return {"name": name, "rest_port": first and first.rest_port, "grpc_port": first and first.grpc_port}
+        ports = {"rest_port": first and first.rest_port, "grpc_port": first and first.grpc_port}
+        return {"name": name, **ports, "stopped": model.registration.stopped}
 
     def _base_of(self, url: str) -> str:
         """A relative path that is not in the working folder may be in the store or a model root."""
@@ -144,14 +144,6 @@ class Control:
             return
         await asyncio.gather(*map(self._registry.remove, self._registry.require(name, version)))
         logs.for_model(name).info("unloaded")
-
-    async def _update(self, name: str, version: str | None, changes: dict[str, Any], wait: bool) -> None:
-        checked = [(model, *model.changed_by(changes)) for model in self._registry.require(name, version)]
-        for model, registration, plan in checked:
-            self._registry.stored.put(registration)
-            model.update(registration, plan, resize="min_worker" in changes)
-        if wait:
-            await asyncio.gather(*(model.scaled() for model, _, _ in checked))
 
     async def _wake(self, key: str) -> None:
         if (model := self._registry.find(key)) and model.pool:

@@ -58,12 +58,18 @@ class Jobs:
         described = json.loads(job_spec)  # It comes as text, because a frame's header has no long integers.
         job_id = described["job_id"]
         if not (model := self._job_models.get(job_id)):
-            if not (target := self._registry.models.get(key)):
+            if not (target := self._registry.find(key)):
                 raise NotFound(f"Model {key} is not loaded yet.")
-            shared = target.registration
+            owner = target.owner or target
+            shared, version = (
+                owner.registration,
+                target.version if owner.plan and owner.plan.folder_versions else None,
+            )
             settings = shared.settings | {"min_worker": instances, "max_worker": instances}
-            base = os.getcwd() if target.policy.evictable else shared.base
-            own = Registration(shared.name, shared.url, settings, base, job_id, job_spec=described)
+            base = os.getcwd() if owner.policy.evictable else shared.base
+            own = Registration(
+                shared.name, shared.url, settings, base, job_id, only_version=version, job_spec=described
+            )
             self._job_models[job_id] = model = await self._admission.load(own, OWNED)
             model.watchers.append(self._publish)
             model.changed()

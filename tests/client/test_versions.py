@@ -1,8 +1,11 @@
 """Which model and which of its versions answers a request."""
 
 import itertools
+from collections import Counter
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mms.client.versions import route
 from mms.ipc.state import ModelRecord, ModelStatus
@@ -84,3 +87,25 @@ def test_round_robin_takes_the_folders_of_a_lone_model_in_turn():
         (None, 2),
         (None, 1),
     ]
+
+
+def weighted(traffic, key, failed=()):
+    models = [
+        model(each, status=ModelStatus.FAILED if each in failed else ModelStatus.READY, traffic=traffic)
+        for each in "123"
+    ]
+    return route(models, "m", None, int, key).model.version
+
+
+def test_keys_spread_as_the_weights_say():
+    counts = Counter(weighted("1:70,2:30", str(key)) for key in range(2000))
+    assert (counts.keys(), 520 < counts["2"] < 680) == ({"1", "2"}, True)
+
+
+@given(st.text(min_size=1), st.integers(1, 98), st.integers(1, 98))
+def test_a_growing_share_takes_no_key_back_and_a_failure_moves_only_its_own(key, one, other):
+    low, high = (weighted(f"1:{100 - each},2:{each}", key) for each in sorted((one, other)))
+    assert low <= high
+    traffic = f"1:{one},2:{other},3:50"
+    before, after = weighted(traffic, key), weighted(traffic, key, failed="3")
+    assert after == before or (before == "3" and after != "3")

@@ -1,4 +1,4 @@
-"""Checked traffic over 20 models, with random loads, unloads and kills. Linux only.
+"""Checked traffic over 22 models, with random loads, unloads, changes of version and kills. Linux only.
 
 The seed fixes the choices, but not their timing.
 """
@@ -20,6 +20,7 @@ import tests.conftest  # noqa: F401  (its variables keep child processes from ca
 from tests.soak import levels
 from tests.soak.clients import Client
 from tests.soak.fleet import MODELS, Fleet, build
+from tests.soak.releases import Releases
 from tests.soak.report import FAILED_CALL, UNCLEAN, Report
 from tests.support.server import Server
 
@@ -29,9 +30,10 @@ FEWEST_LOADED = 14
 
 
 class Soak:
-    def __init__(self, server, fleet, seed):
+    def __init__(self, server, fleet, releases, seed):
         self.report = Report()
         self._server, self._fleet, self._seed = server, fleet, seed
+        self._releases = releases
 
     def visit_all(self):
         """Load, check and unload every model, so that both measurements follow the same work."""
@@ -42,15 +44,21 @@ class Soak:
                     self._fleet.load(model)
                 client.ask(model, self.report)
                 self._fleet.unload(model)
+        self._releases.load()
+        self._releases.ask(self._random("visit"), self.report)
+        self._releases.unload()
 
     def run(self, seconds):
         for model in MODELS:
             self._fleet.load(model)
+        self._releases.load()
         end = time.monotonic() + seconds
-        with ThreadPoolExecutor(CLIENTS + 3) as pool:
+        with ThreadPoolExecutor(CLIENTS + 6) as pool:
             jobs = [
                 pool.submit(self._repeat, self._load_or_unload, 0.5, end),
                 pool.submit(self._repeat, self._kill_instance, 0.5, end),
+                pool.submit(self._repeat, self._change_release, 0.5, end),
+                *(pool.submit(self._repeat, self._ask_release, 0.002, end) for _ in range(2)),
                 # Only in the first half, because a fresh process would hide what the old one had leaked.
                 pool.submit(self._kill_services, seconds / 2),
             ]
@@ -60,6 +68,13 @@ class Soak:
                 jobs.append(pool.submit(client.run, self.report, lambda: time.monotonic() > end, most))
             for job in jobs:
                 job.result()
+        self._releases.unload()
+
+    def _change_release(self, random):
+        self.report.count(self._releases.change(random))
+
+    def _ask_release(self, random):
+        self._releases.ask(random, self.report)
 
     def _random(self, purpose):
         return Random(f"{self._seed} {purpose}")
@@ -123,7 +138,7 @@ def main():
     build(folder / "models")
     (folder / "tmp").mkdir()
     server = Server(folder, ["--multi-model", "--http-workers", 2], {"TMPDIR": str(folder / "tmp")})
-    soak = Soak(server, Fleet(server, folder / "models"), options.seed)
+    soak = Soak(server, Fleet(server, folder / "models"), Releases(server, folder / "releases"), options.seed)
     report = soak.report
     try:
         server.wait_until_healthy()

@@ -64,6 +64,7 @@ _BATCH_SIZE = noted(INTEGER, "Items in one call. Default: 1.")
 _FILES = record(
     {}, **dict.fromkeys(("paths", "s3_paths", "includes", "excludes"), array(TEXT)), batch_size=_BATCH_SIZE
 )
+_CSV_OPTIONS = {"format": _enum(("jsonl", "csv")), "header": BOOLEAN}
 
 _URL = noted(TEXT, "A folder or archive under a model root, or an allowed URL.")
 _LOAD_OPTIONS = {
@@ -89,7 +90,7 @@ SCHEMAS = {
         message=TEXT,
         similar_models=array(TEXT),
     ),
-    "Done": record({"status": TEXT}, success=TEXT),
+    "Done": record({"status": TEXT}, success=TEXT, modelVersion=TEXT, stopped=OBJECT),
     "LoadRequest": record({"url": _URL}, **_LOAD_OPTIONS),
     "Changes": record({}, **_CHANGES),
     "Health": OBJECT
@@ -145,6 +146,7 @@ SCHEMAS = {
         modelVersion=TEXT,
         error=TEXT,
         versions=array(ref("Summary")),
+        release=noted(OBJECT, "The policy, and each version's share and figures."),
     ),
     "Store": record(
         {"models": array(record(_NAMED | {"status": _enum((*ModelStatus, "CACHED", "STORED"))}))},
@@ -178,12 +180,14 @@ SCHEMAS = {
         model_version=TEXT,
         item_list=record({"items": array({})}, batch_size=_BATCH_SIZE),
         file_path_lister=_FILES,
-        delimited_files=_FILES,
+        delimited_files=_FILES | {"properties": _FILES["properties"] | _CSV_OPTIONS},
         output=noted(TEXT, "A folder or URL that gets one file for each batch."),
         workers=INTEGER,
         attempts=INTEGER,
         timeout=noted(NUMBER, "For the whole job, in seconds."),
-        payload=_enum(("instances", "list")),
+        payload=_enum(("instances", "list", "csv")),
+        id_column=noted(TEXT, "This column goes to the output, and not to the model."),
+        set_aside=noted(BOOLEAN, "A row that the model refuses does not fail its batch."),
         config=OBJECT,
         sqs_url=TEXT,
         sqs_dead_letter_queue=record({"arn": TEXT}, max_receive_count=INTEGER),
@@ -198,6 +202,8 @@ SCHEMAS = {
             dict.fromkeys(("succeeded", "failed", "given_up"), INTEGER), avg_time_per_batch=_nullable(NUMBER)
         ),
         waiting_for=noted(TEXT, "A full disk or an outage that holds the job up."),
+        rows_set_aside=INTEGER,
+        failed_rows=array(record({"batch_id": TEXT, "index": INTEGER, "error": TEXT, "item": {}})),
         failed_batches=array(record({"batch_id": TEXT, "error": TEXT, "items": array({})})),
     ),
     "JobList": record({"jobs": array(ref("Job"))}),

@@ -100,7 +100,9 @@ def _job(context: RouteContext, fields: dict[str, Any]) -> dict[str, Any]:
         "workers": take(fields, "workers", parsers.integer(1, 64), 1),
         "attempts": take(fields, "attempts", _ATTEMPTS, attempts),
         "timeout": take(fields, "timeout", parsers.number(0.001, 1e9)),
-        "payload": take(fields, "payload", parsers.choice("instances", "list")),
+        "payload": take(fields, "payload", parsers.choice("instances", "list", "csv")),
+        "id_column": take(fields, "id_column", parsers.text),
+        "set_aside": take(fields, "set_aside", parsers.boolean, False),
         "config": take(fields, "config", _mapping, {}),
         "sqs_url": queue,
         "sqs_dead_letter_queue": dead_letters or None,
@@ -120,6 +122,9 @@ def _input(fields: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
     else:
         source["paths"] = take(section, "paths", _texts, []) + take(section, "s3_paths", _texts, [])
         source |= {key: take(section, key, _texts, []) for key in ("includes", "excludes")}
+        if kind == "delimited_files":
+            source["format"] = take(section, "format", parsers.choice("jsonl", "csv"))
+            source["header"] = take(section, "header", parsers.boolean)
         if not source["paths"]:
             raise BadRequest(f"{kind} needs paths, as a list of files, folders or s3:// prefixes.")
     _refuse_others(section, kind)

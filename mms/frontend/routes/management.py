@@ -6,13 +6,14 @@ import falcon
 
 from mms.core.errors import BadRequest
 from mms.core.names import check_name
-from mms.frontend import descriptions
+from mms.frontend import descriptions, releases
 from mms.frontend.fields import read_fields, take
 from mms.frontend.route_context import RouteContext, json_response
 from mms.ipc import batching_notes
 from mms.ipc.messages import JSON, Response
 from mms.ipc.state import ModelRecord
 from mms.settings import parsers
+from mms.settings.model import RULE_SETTINGS
 
 # These are other servers' names for our settings. None marks one that has no meaning here.
 SPELLINGS = {
@@ -24,7 +25,10 @@ SPELLINGS = {
     "runtime": None,
     "engine": None,
 }
-CHANGEABLE = ("min_worker", "max_worker", "max_idle_time", "version_policy", "default_version", "pinned")
+CHANGEABLE = (
+    *("min_worker", "max_worker", "max_idle_time", "version_policy", "default_version", "pinned"),
+    *("traffic", "shadow", "replay", "replay_tolerance"),
+)
 # multi-model-server takes these when it scales, and does nothing with them. Its `timeout` is a time to drain.
 IGNORED_CHANGES = {"number_gpu": parsers.integer(0), "timeout": parsers.integer(-1)}
 
@@ -35,7 +39,7 @@ def list_models(context: RouteContext, req: falcon.Request) -> object:
     paged = context.settings.list_format == "paged" or "limit" in fields
     listed = paged or req.has_param("next_page_token") or JSON in (req.get_header("Accept") or "").lower()
     entries = []
-    for model in context.client.state().models.values():
+    for model in (each for each in context.client.state().models.values() if not each.is_shadow):
         # A single-model server lists every model under its folder.
         is_folder = model.name in model.servables and not context.settings.multi_model
         entries += [(name, model) for name in (model.servables if is_folder else [model.name])]
@@ -62,7 +66,10 @@ def load(context: RouteContext, req: falcon.Request) -> object:
     if not options["synchronous"]:
         return json_response({"status": f"Model {loaded['name']} is loading."}, 202)
     where = ", listening on rest port {rest_port} and grpc port {grpc_port}" if loaded["rest_port"] else ""
-    return _done(("Successfully loaded model {name}" + where + ".").format_map(loaded))
+    text = ("Successfully loaded model {name}" + where + ".").format_map(loaded)
+    for version, reason in loaded["stopped"].items():
+        text += f" The replay gate keeps requests from version {version}: {reason}."
+    return _done(text) | ({"stopped": loaded["stopped"]} if loaded["stopped"] else {})
 
 
 def describe(context: RouteContext, req: falcon.Request, name: str, version: str | None = None) -> object:
@@ -70,10 +77,13 @@ def describe(context: RouteContext, req: falcon.Request, name: str, version: str
     if version == "all":
         return [_describe(context, each, name, [each]) for each in models]
     model = context.client.resolve(name, version)
-    return _describe(context, model, name, [model] if version else models)
+    release = {"release": releases.describe(context.client, name)} if req.get_param_as_bool("release") else {}
+    return _describe(context, model, name, [model] if version else models) | release
 
 
-def _describe(context: RouteContext, model: ModelRecord, name: str, versions: list[ModelRecord]) -> object:
+def _describe(
+    context: RouteContext, model: ModelRecord, name: str, versions: list[ModelRecord]
+) -> dict[str, Any]:
     notes = batching_notes.of(context.client.paths, (each.id for each in model.instances))
     return descriptions.describe(model, name, versions) | {"batchingOff": notes}
 
@@ -87,9 +97,8 @@ def update(context: RouteContext, req: falcon.Request, name: str, version: str |
         raise BadRequest(f"{unknown[0]!r:.80} cannot be changed; these can: {', '.join(CHANGEABLE)}")
     if "min_worker" in fields:
         fields.setdefault("max_worker", None)
-    if "default_version" in fields:
-        context.client.resolve(check_name(name), str(fields["default_version"]))
-        fields.setdefault("version_policy", "pinned")
+    if fields.keys() & RULE_SETTINGS:
+        context.client.ensure(check_name(name))
     context.client.ask("update", name=check_name(name), version=version, changes=fields, wait=wait)
     status = f"Model {name} is {'updated' if wait else 'being updated'}."
     status += "".join(f" The field {key} is ignored." for key in ignored)
@@ -98,10 +107,17 @@ def update(context: RouteContext, req: falcon.Request, name: str, version: str |
 
 def set_default(context: RouteContext, req: falcon.Request, name: str, version: str) -> object:
     require_multi_model(context)
-    context.client.resolve(check_name(name), version)
-    changes = {"default_version": version, "version_policy": "pinned"}
-    context.client.ask("update", name=name, version=None, changes=changes, wait=False)
+    context.client.ensure(check_name(name))
+    context.client.ask("update", name=name, version=None, changes={"default_version": version}, wait=False)
     return _done(f'Default version successfully updated for model "{name}" to "{version}"')
+
+
+def rollback(context: RouteContext, req: falcon.Request, name: str) -> object:
+    require_multi_model(context)
+    context.client.ensure(check_name(name))
+    done = context.client.ask("rollback", name=name)
+    text = f"Model {name} is pinned to version {done['to']}, in place of version {done['from']}."
+    return _done(text) | {"modelVersion": done["to"]}
 
 
 def unload(context: RouteContext, req: falcon.Request, name: str, version: str | None = None) -> object:
@@ -129,5 +145,5 @@ def load_options(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _done(text: str) -> object:
+def _done(text: str) -> dict[str, object]:
     return {"success": text, "status": text}

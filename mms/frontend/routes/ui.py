@@ -60,7 +60,7 @@ def overview(context: RouteContext, req: falcon.Request) -> object:
         "version": mms.__version__,
         "multiModel": context.settings.multi_model,
         "hasStore": bool(context.settings.store),
-        "loads": [_in_brief(each) for each in state.models.values()],
+        "loads": [_in_brief(each) for each in state.models.values() if not each.is_shadow],
         "open": opened and _in_full(opened),
     }
 

@@ -6,26 +6,44 @@ from importlib import import_module
 from types import ModuleType
 
 from mms.catalog import CONVENTIONS, LAYOUTS, RUNTIMES, RuntimeSpec
+from mms.core.errors import NotFound
 from mms.loading.detected import Candidate, DetectedModel
 from mms.loading.detection.libraries import wraps_its_files
 from mms.loading.tree import numbered_folders
+from mms.settings.model import read_own
 
 
 def detect(candidate: Candidate) -> DetectedModel | None:
     if detected := next(filter(None, _readings(candidate)), None):
         return detected if detected.entry or not detected.servables else _with_notes(detected, candidate)
-    # One process cannot hold two versions of code, so of code in numbered folders the highest is served.
-    if versions := numbered_folders(candidate.root):
-        folder = candidate.root / versions[0]
-        inside = dataclasses.replace(candidate, folder=folder, root=folder)
-        if detected := next(filter(None, _readings(inside)), None):
-            return dataclasses.replace(detected, version=str(int(versions[0])))
+    if detected := _numbered_code(candidate):
+        return detected
     # A library's files come last, because they are most often a handler's data.
     late = (each for each in dict.fromkeys(_runtime_modules().values()) if hasattr(each, "detect_last"))
     detected = next(filter(None, (each.detect_last(candidate) for each in late)), None)
     for layout in () if detected else LAYOUTS:
         import_module(layout).refuse(candidate)
     return detected
+
+
+def _numbered_code(candidate: Candidate) -> DetectedModel | None:
+    """One process cannot hold two versions of code, so it takes the folder that gets the requests."""
+    folders = {str(int(each)): candidate.root / each for each in reversed(numbered_folders(candidate.root))}
+    if not folders:
+        return None
+    version = candidate.only_version or candidate.settings.answering([*folders], candidate.stopped)[0]
+    if version not in folders:
+        raise NotFound(f"Model {candidate.name} has no version {version}.")
+    inside = dataclasses.replace(candidate, folder=folders[version], root=folders[version], only_version=None)
+    detected = next(filter(None, _readings(inside)), None)
+    if not detected and candidate.only_version:  # Its neighbours have code, and it may have none.
+        detected = detect(inside)
+    return detected and dataclasses.replace(
+        detected,
+        version=version,
+        folder_versions=tuple(folders),
+        settings=detected.settings | read_own(candidate.root),
+    )
 
 
 def _with_notes(detected: DetectedModel, candidate: Candidate) -> DetectedModel:

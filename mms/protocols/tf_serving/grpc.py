@@ -22,6 +22,11 @@ REQUESTS = {
     "GetModelMetadata": protos.get_model_metadata_pb2.GetModelMetadataRequest,
     "GetModelStatus": protos.get_model_status_pb2.GetModelStatusRequest,
 }
+_REPLIES = {
+    "Classify": protos.classification_pb2.ClassificationResponse,
+    "Regress": protos.regression_pb2.RegressionResponse,
+    "MultiInference": protos.inference_pb2.MultiInferenceResponse,
+}
 _WITH_EXAMPLES = {
     "Classify": examples.classify,
     "Regress": examples.regress,
@@ -94,6 +99,14 @@ def predict(servable: Servable, request: Any, deadline: float | None, as_content
     for alias, array in servable.run(name, inputs, deadline, wanted).items():
         tensor_proto.fill(response.outputs[alias], array, as_content)
     return response
+
+
+def values_of(method: str, data: bytes) -> dict[str, Any]:
+    """What a reply of one of the methods that run a model holds."""
+    if method == "Predict":
+        outputs = protos.predict_pb2.PredictResponse.FromString(data).outputs
+        return {alias: tensor_proto.to_array(each) for alias, each in outputs.items()}
+    return json_format.MessageToDict(_REPLIES[method].FromString(data))
 
 
 def _route(spec: Any, method: str) -> Route:

@@ -24,6 +24,8 @@ class Admission:
     def __init__(self, host: Host, registry: Registry, evictor: Evictor) -> None:
         # Each of these may load what a model depends on, and returns the plan to go on with.
         self.before_start: list[Callable[[Model, Plan], Awaitable[Plan]]] = []
+        # These run once it has started, and before it replaces another. They may raise Error.
+        self.after_start: list[Callable[[Model], Awaitable[None]]] = []
         self._host, self._registry, self._evictor = host, registry, evictor
         self._slot_queue = asyncio.Lock()
         self._failures = RecentFailures()
@@ -47,10 +49,13 @@ class Admission:
         try:
             if not policy.in_background:
                 await model.loaded()
+                await asyncio.wait([model.loading])
+                if model.error:
+                    raise model.error
             if policy.listing is Listing.WHEN_READY:
                 self._hand_over(model)
             if policy.stored and registry.is_listed(model):
-                registry.stored.put(wanted)
+                registry.stored.put(model.registration)
         except BaseException:
             if failed and registry.is_listed(model):  # It stays stored, so it stays listed.
                 registry.put(failed)
@@ -118,6 +123,8 @@ class Admission:
             for note in model.plan.notes:
                 logs.for_model(model.name).info(note)
             await self._start_with_eviction(model, model.plan, took_slot)
+            for later in self.after_start:
+                await later(model)
         except (Error, OSError) as error:
             self._fail(model, as_load_error(error))
         except Exception as error:
@@ -172,7 +179,9 @@ class Admission:
         if old:  # Settings that were changed during the load carry over.
             before, after = model.registration.settings.items(), old.registration.settings.items()
             if changes := dict(each for each in after if each not in before):
-                model.update(*model.changed_by(changes), resize="min_worker" in changes)
+                for each in model.family:
+                    if each.status is ModelStatus.READY:
+                        each.update(*each.changed_by(changes), resize="min_worker" in changes)
         model.replaces = None
         registry.put(model)
         if old:

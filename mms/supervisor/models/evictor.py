@@ -72,14 +72,16 @@ class Evictor:
     def _candidates(self, keep: Model | None) -> list[Model]:
         """A model is not evicted while its replacement loads, because that load may fail."""
         models = [each for each in self._registry.all_models() if not each.is_gone]
-        kept = {keep, *(each.replaces for each in models)}
+        kept = {keep, keep and keep.owner, *(each.replaces for each in models)}
         return [each for each in models if each.is_stopping or (each.is_evictable and each not in kept)]
 
     def _serves(self, model: Model) -> bool:
         return model.status is ModelStatus.READY and self._registry.is_listed(model)
 
     def _resident(self, model: Model, measure: Measure) -> eviction.Resident:
-        is_busy = not self._serves(model) or any(each.is_busy() for each in model.instances)
+        is_busy = not self._serves(model) or any(
+            each.is_busy() for one in model.family for each in one.instances
+        )
         holds = functools.partial(measure, model)
         return eviction.Resident(model.key, model.ready_at, model.last_served(), is_busy, holds)
 

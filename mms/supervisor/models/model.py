@@ -13,10 +13,10 @@ from mms.core.errors import Conflict, Error, Resource, Unavailable
 from mms.core.registration import Registration
 from mms.core.units import MIB
 from mms.ipc.plan import Plan
-from mms.ipc.state import InstanceState, ModelRecord, ModelStatus
+from mms.ipc.state import InstanceState, ModelRecord, ModelStatus, companion_key
 from mms.loading.cache import RequirementsCache
 from mms.loading.loaded_files import LoadedFiles
-from mms.settings.model import ModelSettings, read_overrides
+from mms.settings.model import RULE_SETTINGS, ModelSettings, read_overrides
 from mms.supervisor.host import Host
 from mms.supervisor.models.instance import Instance
 from mms.supervisor.models.pool import InstancePool
@@ -43,9 +43,13 @@ class Model:
         self.pool: InstancePool | None = None
         self.loading: asyncio.Task[None] | None = None  # Stopping cancels this.
         self.dependencies: list[Model] = []  # These are kept loaded for its sake.
+        self.companions: dict[str, Model] = {}  # These are further versions from its files.
+        self.owner: Model | None = None  # It is a companion of this model.
+        self.is_on_trial = False  # It gets no requests until the replay gate has decided.
+        self.replay_result: str | None = None
         self.watchers: list[Callable[[Model], None]] = []
         self.cleanups: list[Callable[[float], Awaitable[None]]] = []  # Each gets the timeout of the stop.
-        self.ready_at = 0.0
+        self.created_at, self.ready_at = time.monotonic(), 0.0
         self.is_stopping = self.is_gone = False
         self._host = host
         self._last_error: str | None = None
@@ -89,27 +93,50 @@ class Model:
         return [*(self.plan.notes if self.plan else ()), *reported.get("notes", ())]
 
     def last_served(self) -> float:
-        return self.pool.last_served() if self.pool else 0.0
+        return max(each.pool.last_served() if each.pool else 0.0 for each in self.family)
+
+    @property
+    def family(self) -> "list[Model]":
+        return [self, *self.companions.values()]
+
+    def records(self) -> list[ModelRecord]:
+        """Its own record, and then its companions'."""
+        records = [own := self.record()]
+        for version, companion in self.companions.items():
+            record = dataclasses.replace(
+                companion.record(),
+                key=companion_key(self.key, version),
+                name=own.name,
+                is_companion=True,
+                is_member=not own.folder_versions,
+                draining_for_eviction=own.draining_for_eviction,
+            )
+            records.append(record)
+        return records
 
     def holds(self, resource: Resource, gpus: Sequence[int]) -> int:
         """How much its end could free. Only memory on these `gpus` counts as GPU memory."""
-        pools = [each.pool for each in (self, *self.dependencies) if each.pool]
+        pools = [each.pool for each in (*self.family, *self.dependencies) if each.pool]
         return sum(each.process.holds(resource, gpus) for pool in pools for each in pool.with_parent())
 
     def record(self) -> ModelRecord:
         plan, wanted = self.plan, self.registration
+        on_trial = {str(self.version): "it is being tried on recent requests"} if self.is_on_trial else {}
         return ModelRecord(
             key=wanted.key,
             name=self.name,
             version=self.version,
             url=wanted.url,
             status=self.status.value,
-            settings=plan.settings if plan else self._host.settings.model,
+            settings=plan.settings if plan else self._early_settings(),
             while_pending=self.policy.while_pending.value,
             error=self.error.message if self.error else None,
             last_error=self._last_error,
             reload_error=self.reload_error,
             draining_for_eviction=self.eviction_waiters > 0,
+            folder_versions=list(plan.folder_versions) if plan else [],
+            stopped=wanted.stopped | on_trial,
+            replay_result=self.replay_result,
             is_workflow=Trait.MEMBERS in plan.traits if plan else wanted.is_workflow,
             servables={name: sorted(versions) for name, versions in plan.servables.items()} if plan else {},
             runtime=(plan.runtime if plan else NO_RUNTIME).name,
@@ -119,6 +146,14 @@ class Model:
             slots=plan.slots if plan else 0,
             instances=[instance.record() for instance in self.instances],
         )
+
+    def _early_settings(self) -> ModelSettings:
+        """A pin must hold from the first moment, before any file is read."""
+        given = {key: value for key, value in self.registration.settings.items() if key in RULE_SETTINGS}
+        try:
+            return dataclasses.replace(self._host.settings.model, **read_overrides(given))
+        except Error:  # The load will fail with it.
+            return self._host.settings.model
 
     def changed(self) -> None:
         for watcher in self.watchers:
@@ -148,7 +183,9 @@ class Model:
         keep_trying = self._settled.is_set() and not self._host.settings.multi_model
         self.status, self.error = ModelStatus.FAILED, error
         self._settled.set()
-        if not keep_trying:
+        if self.pool and any(each.status is ModelStatus.READY for each in self.companions.values()):
+            background(self.pool.close(restart.STOP_TIMEOUT_S))  # Its files stay, for the other versions.
+        elif not keep_trying:
             self.stop()
         self.changed()
 
@@ -158,10 +195,17 @@ class Model:
             raise Unavailable(
                 f"Model {self.name} is {self.status}, and can be changed only once it is READY."
             )
-        unset = {key: getattr(ModelSettings, key) for key, value in changes.items() if value is None}
-        settings = dataclasses.replace(self.plan.settings, **unset, **read_overrides(changes))
+        settings = _with_changes(self.plan.settings, changes)
         registration = dataclasses.replace(self.registration, settings=self.registration.settings | changes)
         return registration, dataclasses.replace(self.plan, settings=settings)
+
+    def keep_for_later(self, changes: dict[str, Any]) -> None:
+        """As `update`, for a rule and a model that is not ready."""
+        settings = self.registration.settings | changes
+        self.registration = dataclasses.replace(self.registration, settings=settings)
+        if self.plan:
+            self.plan = dataclasses.replace(self.plan, settings=_with_changes(self.plan.settings, changes))
+        self.changed()
 
     def update(self, registration: Registration, plan: Plan, resize: bool) -> None:
         assert self.pool
@@ -227,3 +271,8 @@ class Model:
             self.fail(failure)
         else:
             logs.for_model(self.name).warning(failure.message.partition(". Its last output")[0])
+
+
+def _with_changes(settings: ModelSettings, changes: dict[str, Any]) -> ModelSettings:
+    unset = {key: getattr(ModelSettings, key) for key, value in changes.items() if value is None}
+    return dataclasses.replace(settings, **unset, **read_overrides(changes))

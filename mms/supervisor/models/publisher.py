@@ -16,6 +16,7 @@ class Publisher:
         self._disk_reserve, self._path = disk_reserve, paths.instances
         self._writer = StateWriter(paths)
         self._records: dict[str, dict[str, Any]] = {}
+        self._companions: dict[str, set[str]] = {}
         self.has_started = False
         self._failure: OSError | None = None  # This is set while the file is out of date.
 
@@ -26,13 +27,22 @@ class Publisher:
         if self._failure:
             raise Error(f"cannot write {self._path}: {self._failure.strerror}")
 
-    def put(self, record: ModelRecord) -> None:
-        if self._records.get(record.key) != (data := record.to_builtins()):
-            self._records[record.key] = data
-            self._publish()
+    def put(self, record: ModelRecord, *companions: ModelRecord) -> None:
+        """Its earlier companions go in the same step, so that no reader sees half of a change."""
+        new = {each.key: each.to_builtins() for each in (record, *companions)}
+        stale = self._companions.pop(record.key, set()) - new.keys()
+        if companions:
+            self._companions[record.key] = {each.key for each in companions}
+        if stale or any(self._records.get(key) != data for key, data in new.items()):
+            self._records |= new
+            self._remove(stale)
 
     def drop(self, key: str) -> None:
-        del self._records[key]
+        self._remove({key, *self._companions.pop(key, ())})
+
+    def _remove(self, keys: set[str]) -> None:
+        for key in keys:
+            del self._records[key]
         self._publish()
 
     def retry_if_stale(self) -> None:

@@ -49,7 +49,11 @@ class Registry:
         )
 
     def find(self, key: str) -> Model | None:
-        return self.aliases[key].model if key in self.aliases else self.models.get(key)
+        if key in self.aliases:
+            return self.aliases[key].model
+        owner, _, version = key.partition("@")
+        model = self.models.get(owner)
+        return model.companions.get(version) if model and version else model
 
     def has(self, name: str) -> bool:
         return name in self.models or bool(self.with_name(name))
@@ -94,8 +98,8 @@ class Registry:
     def _publish(self, model: Model) -> None:
         if model.is_gone:
             self._tracked.discard(model)
-        if self.is_listed(model):
-            self.publisher.put(model.record())
+        if self.is_listed(owner := model.owner or model):
+            self.publisher.put(*owner.records())
         for key, alias in self.aliases.items():
             if alias.model is model:
                 record = dataclasses.replace(model.record(), key=key, name=alias.name, version=alias.version)

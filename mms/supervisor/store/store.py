@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mms import sources
 from mms.catalog import TEXT_SUFFIXES
+from mms.client import versions
 from mms.core import logs
 from mms.core.errors import BadRequest, CannotFit, Conflict, Error, Exhausted, NoSuchModel, Unavailable
 from mms.core.names import NESTING
@@ -22,8 +23,9 @@ from mms.supervisor.models.evictor import Evictor
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.registry import Registry
 from mms.supervisor.policy.loading import FROM_STORE
+from mms.supervisor.releases.replay import FailedReplay
 from mms.supervisor.resources.shortages import RETRY_AFTER_S, RecentFailures, as_load_error
-from mms.supervisor.store import views
+from mms.supervisor.store import stopped, views
 from mms.supervisor.store.catalogue import Catalogue
 from mms.supervisor.store.disk import Copy, Disk
 from mms.supervisor.tasks import background
@@ -77,6 +79,21 @@ class Store:
         await self.ensure(name)
         if (model := self._registry.models.get(name)) and (model.error or model.reload_error):
             raise model.error or BadRequest(str(model.reload_error))
+
+    async def reload(self, model: Model) -> None:
+        """Replace a model with its entry as it is now. Raises Error if the old one stays."""
+        name = model.registration.name
+
+        async def work() -> None:
+            if not (snapshot := await self._snapshot(name)):
+                raise NoSuchModel(f"Model {name} is not in the store.")
+            await self._deploy(name, snapshot, self._registry.models.get(name))
+            self._tried[name] = _Attempt(snapshot.fingerprint)
+
+        while name in self._work:
+            await self._settled(name)
+        if error := await self._begin(name, work()):
+            raise error
 
     async def withdraw(self, name: str) -> bool:
         """Keep requests from loading the entry. The result says whether there is one."""
@@ -165,6 +182,11 @@ class Store:
             good = None
         was_short = False
         try:
+            marks = stopped.reasons(self._registry.stored, name, snapshot)
+            if good and (
+                kept_out := next(iter(marks.items()), None)
+            ):  # The copy that served is still the better.
+                raise FailedReplay(*kept_out)
             await self._deploy_first(name, snapshot)
         except Unavailable:
             raise
@@ -196,16 +218,32 @@ class Store:
         copy = await self._disk.fetch(name, snapshot, keep=old)
         try:
             errors: list[Error] = []
+            stored = self._registry.stored
+            marks = stopped.reasons(stored, name, snapshot)
+            if old and snapshot.fingerprint != self._tried.get(name, _Attempt("")).fingerprint:
+                marks.pop(
+                    next(iter(views.versions_in(copy.folder)), ""), None
+                )  # Any change may have mended it.
             for view in views.views(copy.folder, fall_back=not old):
-                settings = old.registration.settings if old else {}  # What PUT has changed stays.
-                wanted = Registration(name, snapshot.url, settings, store_copy=str(view))
+                settings = stored.entry(name).settings  # What PUT has changed stays.
+                wanted = Registration(name, snapshot.url, settings, stopped=marks, store_copy=str(view))
                 try:
                     model = await self._admission.load(wanted, FROM_STORE, replaces=old)
                 except (Exhausted, Unavailable, Conflict):
                     raise
+                except FailedReplay as failure:
+                    stopped.keep(stored, name, snapshot, marks | {failure.version: failure.reason})
+                    if old and failure.version not in versions.known(old.records(), name):
+                        old.registration = replace(
+                            old.registration,
+                            stopped={**old.registration.stopped, failure.version: failure.reason},
+                        )
+                    raise
                 except Error as error:
                     errors.append(error.reworded(error.message.replace(str(view), snapshot.url)))
                 else:
+                    if old:
+                        stopped.keep(stored, name, snapshot, model.registration.stopped)
                     copy.has_served = True
                     copy.models = [each for each in copy.models if not each.is_gone] + [model]
                     _set_reload_error(model, errors[0].message if errors else _unserved_version(copy, model))

@@ -12,12 +12,17 @@ from mms.ipc.metric_files import Series
 from mms.ipc.state import InstanceState
 from mms.supervisor.host import Host
 from mms.supervisor.models.registry import Registry
-from mms.supervisor.telemetry import totals
+from mms.supervisor.telemetry import by_version, totals
 from mms.system import nvml, usage
 
 _HELP = {
     "mms_requests_total": "Requests to a model, by HTTP status.",
     "mms_request_seconds": "Time from a complete request to the start of its reply.",
+    "mms_version_requests_total": "Requests to a version, by HTTP status.",
+    "mms_version_request_seconds": "The same time as mms_request_seconds, by version.",
+    "mms_shadow_requests_total": "Copies of requests for a shadow version, by result.",
+    "mms_shadow_seconds": "Time that a shadow version took for a copy.",
+    "mms_shadow_largest_difference": "The largest difference between a shadow's number and the callers'.",
     "mms_queue_seconds": "Time that a request waited in an instance's queue.",
     "mms_compute_seconds": "Time that a request ran in an instance.",
     "mms_batch_size": "Requests or rows in each batch.",
@@ -33,12 +38,6 @@ _HELP = {
 _MEMORY_AGE_S = 5.0  # Reading it takes milliseconds for each process.
 _MEMORY_BUDGET_S = 0.1  # One report spends this long on reading it again, oldest figures first.
 
-_KINDS = {
-    "mms_request_seconds": "successes",
-    "mms_queue_seconds": "queue",
-    "mms_compute_seconds": "compute",
-    "mms_batch_size": "batches",
-}
 
 _Row = tuple[Series, list[float]]
 _Process = tuple[str, int, bool]  # This is a model's name, a pid, and whether it is on a GPU.
@@ -56,17 +55,10 @@ class Metrics:
         return {"text": await asyncio.to_thread(self._finish, *await self._gather(None))}
 
     async def traffic(self, name: str | None) -> Header:
-        """For one name or for all, the count and the seconds of each kind of work."""
+        """For one name or for all, each version's figures."""
         table, rows, _, _ = await self._gather(name)
         rows += [*table.items(), *await asyncio.to_thread(list, metric_files.read(self._host.paths.run))]
-        models: dict[str, dict[str, list[float]]] = {}
-        for series, values in rows:
-            labels = dict(series.labels)
-            if (kind := _KINDS.get(series.name)) and name in (None, labels["model"]):
-                kind = "failures" if int(labels.get("status", 200)) >= 400 else kind
-                sums = models.setdefault(labels["model"], {}).setdefault(kind, [0, 0])
-                sums[:] = sums[0] + sum(values[:-1]), sums[1] + values[-1]
-        return {"models": models}
+        return {"models": by_version.summarise(rows, name)}
 
     async def _gather(self, only: str | None) -> tuple[totals.Table, list[_Row], list[_Process], set[str]]:
         wanted = (each for each in self._registry.all_models() if only in (None, each.name))
@@ -95,13 +87,7 @@ class Metrics:
         return {each: list(totals.of_instance(folder(each), name, each)) for each, name in names.items()}
 
     def _finish(self, table: totals.Table, rows: list[_Row], pids: list[_Process], loaded: set[str]) -> str:
-        for series, values in rows:
-            totals.add(table, series, values)
-        for series, values in metric_files.read(self._host.paths.run):
-            model, _ = series.labels
-            totals.add(table, Series("counter", "mms_requests_total", series.labels), [sum(values[:-1])])
-            if model[1] in loaded:
-                totals.add(table, Series(series.kind, series.name, (model,), series.bounds), values)
+        table = by_version.exported([*table.items(), *rows], metric_files.read(self._host.paths.run), loaded)
         self._memory = memory = self._measure({pid: on_gpu for _, pid, on_gpu in pids})
         for name, pid, _ in pids:
             totals.add(table, _gauge("mms_memory_bytes", name), [memory[pid][1]])

@@ -1,0 +1,71 @@
+"""A CSV file of any size as items. Fields stay text, because only the model knows which are numbers."""
+
+import csv
+import io
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+
+from mms.core.errors import BadRequest
+from mms.core.text import decode_lines
+from mms.payloads.csv_fields import is_name
+from mms.payloads.csv_rows import Rows
+
+_GUESSING_LINES = 20
+
+
+def rows(has_header: bool | None, path: str, blocks: Iterable[bytes], max_bytes: int) -> Iterator[str]:
+    """Each row as JSON: an object if there is a header, or else a list. None goes by the first row."""
+    found = _read(path, decode_lines(blocks, path, max_bytes), max_bytes)
+    if not (first := next(found, None)):
+        return
+    first_line, fields = first
+    names = None
+    if has_header or (has_header is None and all(is_name(each) for each in fields if each)):
+        names = [each.strip() for each in fields]
+        if repeated := [each for each in names if each and names.count(each) > 1]:
+            raise BadRequest(f"{path} has the column {repeated[0]!r:.80} twice")
+    for line, row in found if names else itertools.chain([first], found):
+        if len(row) != len(fields) and any(row):
+            raise BadRequest(
+                f"{path}, line {line}, has {len(row)} fields, but line {first_line} has {len(fields)}"
+            )
+        row = row if any(row) else [""] * len(fields)
+        # A column with no name is pandas' index, or follows a last delimiter.
+        yield json.dumps(
+            {name: each for name, each in zip(names, row, strict=True) if name} if names else row
+        )
+
+
+def _read(path: str, lines: Iterator[str], max_bytes: int) -> Iterator[tuple[int, list[str]]]:
+    """Rows of delimiters alone count only between others: spreadsheets save unused rows so."""
+    head = "".join(f"{each}\n" for each in itertools.islice(lines, _GUESSING_LINES))
+    dialect = Rows(head, "\t" if path.lower().endswith(".tsv") else None, free_text=False)
+    size = 0
+
+    def pieces() -> Iterator[str]:
+        nonlocal size
+        for line in itertools.chain([dialect.text], (f"{each}\n" for each in lines)):
+            for piece in io.StringIO(line, newline=""):
+                if (size := size + len(piece)) > max_bytes:
+                    raise csv.Error(f"the row is longer than {max_bytes} bytes")
+                yield piece
+
+    reader = csv.reader(pieces(), delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
+    empty: list[int] = []
+    count = 0
+    try:
+        for row in reader:
+            size, row = (
+                0,
+                [each.rstrip() if place == len(row) - 1 else each for place, each in enumerate(row)],
+            )
+            if any(row):
+                # Those below a header are as unused as those above it.
+                yield from ((line, [""]) for line in (empty if count > 1 else ()))
+                yield reader.line_num, row
+                empty, count = [], count + 1
+            elif len(row) > 1:
+                empty.append(reader.line_num)
+    except csv.Error as error:
+        raise BadRequest(f"{path}, line {reader.line_num}, is not CSV: {error}") from None

@@ -1,0 +1,79 @@
+"""What happens between the start of a model and its first request: its companions, and the replay gate."""
+
+import dataclasses
+
+from mms.client import versions
+from mms.core import logs
+from mms.core.errors import Error
+from mms.ipc.plan import Plan
+from mms.ipc.state import ModelRecord, ModelStatus
+from mms.supervisor.models.model import Model
+from mms.supervisor.models.registry import Registry
+from mms.supervisor.policy.loading import Listing
+from mms.supervisor.releases import companions
+from mms.supervisor.releases.companions import Companions
+from mms.supervisor.releases.replay import FailedReplay, ReplayGate
+
+
+def records_of(models: list[Model]) -> list[ModelRecord]:
+    return [record for each in models for record in each.records() if not record.is_shadow]
+
+
+class Arrival:
+    def __init__(self, registry: Registry, loader: Companions, gate: ReplayGate) -> None:
+        self._registry, self._companions, self._gate = registry, loader, gate
+
+    async def before_start(self, model: Model, plan: Plan) -> Plan:
+        """A model that is listed while it loads must be kept from requests by the time that it is ready."""
+        is_new = model.policy.needs_free_name and bool(plan.version and self._serving(model))
+        model.is_on_trial = is_new and plan.replay != "off" and plan.settings.pin != plan.version
+        return plan
+
+    async def after_start(self, model: Model) -> None:
+        assert model.plan
+        if model.policy.listing is Listing.NEVER:
+            return
+        await self._load_companions(model)
+        if model.plan.replay == "off" or not (model.is_on_trial or model.replaces):
+            return
+        before = records_of(serving := self._serving(model))
+        answering = versions.shares(before, model.name) if before else {}
+        recent = await self._gate.recent((one for each in serving for one in each.family), answering)
+        tried = {model.plan.settings.pin}
+        while version := next((each for each in self._candidates(model) if each not in tried), None):
+            tried.add(version)
+            try:
+                await self._gate.check(
+                    model.companions.get(version, model), version, model.plan.settings, recent
+                )
+            except FailedReplay as failure:
+                stopped = model.registration.stopped | {version: failure.reason}
+                has_others = set(versions.known(model.records(), model.name)) - stopped.keys()
+                if model.replaces and (version in answering or not has_others):
+                    raise  # Only the old model has what serves now.
+                model.registration = dataclasses.replace(model.registration, stopped=stopped)
+                await self._load_companions(model)
+        model.is_on_trial = False
+        model.changed()
+        if model.policy.stored and self._registry.is_listed(model):
+            self._registry.stored.put(model.registration)
+
+    def _serving(self, new: Model) -> list[Model]:
+        others = self._registry.with_name(new.registration.name)
+        return [each for each in others if each is not new and each.status is ModelStatus.READY]
+
+    def _candidates(self, model: Model) -> list[str]:
+        """The versions that would get requests."""
+        if model.is_on_trial:
+            return [str(model.version)]
+        shares = versions.shares(records_of([model]), model.name)
+        return [each for each in shares if each not in model.registration.stopped]
+
+    async def _load_companions(self, model: Model) -> None:
+        assert model.plan
+        try:
+            await self._companions.load(
+                model, companions.needed(model, model.plan.settings, model.registration.stopped)
+            )
+        except Error as error:  # Its share goes to the others.
+            logs.for_model(model.name).warning(error.message)
