@@ -10,7 +10,7 @@ from mms.client import similar
 from mms.client.client import Client
 from mms.core.errors import Code, Error, NoSuchModel, StatusError
 from mms.core.versions import ROUTING_KEY_HEADER, VERSION_HEADER
-from mms.ipc import grpc_calls
+from mms.ipc import frames, grpc_calls
 from mms.ipc.messages import Request
 from mms.settings.server import Settings
 
@@ -70,7 +70,7 @@ class Relay:
 def _messages(
     records: bytes, context: grpc.ServicerContext, ours: tuple[tuple[str, str], ...]
 ) -> Iterator[bytes]:
-    for header, message in grpc_calls.unpack(records):
+    for header, message in frames.unpack(records):
         if not header:
             yield message
         elif "initial" in header:

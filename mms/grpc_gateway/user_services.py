@@ -11,7 +11,7 @@ from mms.core.errors import Code, InvalidArgument, NotFound, StatusError
 from mms.grpc_gateway.directory import MODEL_KEY, Directory, chosen_model
 from mms.grpc_gateway.feed import Feed
 from mms.grpc_gateway.relay import Relay, deadline_of, reporting_errors
-from mms.ipc import grpc_calls
+from mms.ipc import frames, grpc_calls
 from mms.ipc.messages import Request
 from mms.ipc.paths import Paths
 from mms.settings.server import Settings
@@ -42,9 +42,9 @@ class UserServices(grpc.GenericRpcHandler):
                 "until": deadline_of(context),
             }
             if methods[method_name].client_streaming:
-                body = grpc_calls.pack(call | {"feed": stack.enter_context(Feed(self._paths, messages))})
+                body = frames.pack(call | {"feed": stack.enter_context(Feed(self._paths, messages))})
             elif (message := next(messages, None)) is not None:
-                body = grpc_calls.pack(call, message)
+                body = frames.pack(call, message)
             else:
                 raise InvalidArgument(f"{path} needs a request message.")
             is_whole = not methods[method_name].client_streaming  # A caller's stream can be read only once.

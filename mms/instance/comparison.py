@@ -8,7 +8,7 @@ from typing import Any
 
 from mms.catalog import TFS_GRPC, V2_GRPC
 from mms.core.errors import Error
-from mms.ipc import grpc_calls
+from mms.ipc import frames, grpc_calls
 from mms.ipc.messages import Request, Response
 from mms.ipc.samples import Verdict
 from mms.payloads import media
@@ -53,7 +53,7 @@ def _differences(one: Any, other: Any) -> Iterator[float]:
 def _values(request: Request, reply: Response) -> Any:
     body, kind = reply.read(), media.parse_media_type(reply.content_type or "").name
     if kind == grpc_calls.CONTENT_TYPE:
-        return [_message(request, each) for header, each in grpc_calls.unpack(body) if not header]
+        return [_message(request, each) for header, each in frames.unpack(body) if not header]
     if length := (reply.headers or {}).get(_V2_LENGTH):
         from mms.protocols.open_inference import rest
 

@@ -2,6 +2,7 @@
 
 import socket
 import struct
+from collections.abc import Iterator
 from typing import Any, Self, TypeAlias
 
 import orjson
@@ -38,6 +39,21 @@ def unpack_header(data: bytes) -> Header:
     if not isinstance(header, dict):
         raise FrameError("a frame's header is not a JSON object")
     return header
+
+
+def pack(header: Header, body: bytes = b"") -> bytes:
+    return pack_head(header, len(body)) + body
+
+
+def unpack(data: bytes) -> Iterator[tuple[Header, bytes]]:
+    """The frames that lie one after another in `data`."""
+    end = 0
+    while end < len(data):
+        start = end + PREFIX.size
+        header_size, body_size = unpack_sizes(data[end:start])
+        middle = start + header_size
+        end = middle + body_size
+        yield unpack_header(data[start:middle]), data[middle:end]
 
 
 class Channel:

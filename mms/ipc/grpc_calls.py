@@ -4,7 +4,7 @@ Both bodies are made of records, each laid out like a frame. A request has one r
 the call. A response has any `initial` metadata, then messages, whose headers are empty, then a status.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from mms.core.errors import Code, Error
@@ -26,22 +26,8 @@ def abort(context: Any, error: Error) -> None:
     context.abort(grpc.StatusCode[error.code.name], details)
 
 
-def pack(header: frames.Header, message: bytes = b"") -> bytes:
-    return frames.pack_head(header, len(message)) + message
-
-
 def pack_status(code: Code, details: str, trailing: Metadata = ()) -> bytes:
-    return pack({"code": code.value, "details": details, "trailing": write_metadata(trailing)})
-
-
-def unpack(records: bytes) -> Iterator[tuple[frames.Header, bytes]]:
-    end = 0
-    while end < len(records):
-        start = end + frames.PREFIX.size
-        header_size, message_size = frames.unpack_sizes(records[end:start])
-        middle = start + header_size
-        end = middle + message_size
-        yield frames.unpack_header(records[start:middle]), records[middle:end]
+    return frames.pack({"code": code.value, "details": details, "trailing": write_metadata(trailing)})
 
 
 def write_metadata(metadata: Metadata) -> list[tuple[str, str]]:

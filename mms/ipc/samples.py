@@ -6,7 +6,7 @@ from typing import NamedTuple
 import orjson
 
 from mms.catalog import COMPARE
-from mms.ipc import grpc_calls
+from mms.ipc import frames
 from mms.ipc.messages import NOT_TRAFFIC, Request, Response
 
 
@@ -22,7 +22,7 @@ class Sample(NamedTuple):
             "reply": reply and (reply.content_type, reply.status, reply.headers),
             "size": len(request.body),
         }
-        return grpc_calls.pack(header, request.body + (reply.read() if reply else b""))
+        return frames.pack(header, request.body + (reply.read() if reply else b""))
 
     def for_version(self, version: int | None, deadline: float) -> Request:
         """The reply to this request is a Verdict."""
@@ -32,7 +32,7 @@ class Sample(NamedTuple):
 
 
 def unpack(records: bytes) -> Iterator[Sample]:
-    for header, bodies in grpc_calls.unpack(records):
+    for header, bodies in frames.unpack(records):
         request = Request(bodies[: header["size"]], *header["request"])
         request.version_name = header["version"]
         yield Sample(

@@ -5,7 +5,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from mms.core.errors import InvalidArgument
-from mms.ipc import grpc_calls
+from mms.ipc import frames, grpc_calls
 from mms.ipc.messages import Request, Response
 from mms.protocols.open_inference import codec
 from mms.protocols.open_inference.inference import Inference, Input, Output, refuse_shared_memory
@@ -30,7 +30,7 @@ def answer(request: Request, models: ModelSet) -> Response:
     for name, tensor in results.items():
         reply.outputs.add(name=name, datatype=codec.datatype_of(tensor), shape=tensor.shape)
         reply.raw_output_contents.append(codec.to_bytes(tensor))
-    return Response(grpc_calls.pack({}, reply.SerializeToString()), grpc_calls.CONTENT_TYPE)
+    return Response(frames.pack({}, reply.SerializeToString()), grpc_calls.CONTENT_TYPE)
 
 
 def _input(given: Any, raw: bytes | None) -> Input:

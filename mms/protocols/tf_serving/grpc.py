@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from mms.core.errors import Code, InvalidArgument, StatusError
 from mms.core.signature import DEFAULT_SIGNATURE
 from mms.core.tfs_routes import Route
-from mms.ipc import grpc_calls
+from mms.ipc import frames, grpc_calls
 from mms.ipc.messages import Request, Response
 from mms.protocols.tf_serving import examples, metadata, protos, tensor_proto
 from mms.tensors.model_set import ModelSet, Servable
@@ -47,7 +47,7 @@ def answer(request: Request, models: ModelSet) -> Response:
             if request.version is not None:
                 each.model_spec.version.value = request.version
     reply = serve(models, method, message, request.deadline)
-    return Response(grpc_calls.pack({}, reply.SerializeToString()), grpc_calls.CONTENT_TYPE)
+    return Response(frames.pack({}, reply.SerializeToString()), grpc_calls.CONTENT_TYPE)
 
 
 def serve(

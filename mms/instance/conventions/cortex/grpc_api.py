@@ -17,7 +17,7 @@ from mms.instance import user_code
 from mms.instance.conventions.cortex.grpc_context import Context, read_feed
 from mms.instance.conventions.cortex.methods import Method
 from mms.instance.conventions.cortex.predictor import GRPC_ARGUMENTS, Predictor
-from mms.ipc import grpc_calls
+from mms.ipc import frames, grpc_calls
 from mms.ipc.frames import Header
 from mms.ipc.messages import Request, Response
 from mms.ipc.plan import InstanceSpec
@@ -51,7 +51,7 @@ class GrpcApi:
         if request.path not in self._methods:
             raise StatusError(Code.UNIMPLEMENTED, f"Model {self._name} does not offer {request.path}.")
         rpc, method = self._methods[request.path]
-        ((call, message),) = grpc_calls.unpack(request.body)
+        ((call, message),) = frames.unpack(request.body)
         # The model's timeout applies to each message of a streamed reply, so only the caller's bounds it.
         context = Context(call, call["until"] if rpc.server_streaming else request.deadline)
         records = _run(rpc, method, call, message, context)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from mms.core.errors import Code, StatusError
-from mms.ipc import grpc_calls
+from mms.ipc import frames, grpc_calls
 from mms.ipc.frames import Channel, Header
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Context:
     def send_initial_metadata(self, initial_metadata: grpc_calls.Metadata) -> None:
         if self._initial != b"":
             raise ValueError("initial metadata can be sent once, before the first message")
-        self._initial = grpc_calls.pack({"initial": grpc_calls.write_metadata(initial_metadata)})
+        self._initial = frames.pack({"initial": grpc_calls.write_metadata(initial_metadata)})
 
     def set_trailing_metadata(self, trailing_metadata: grpc_calls.Metadata) -> None:
         self._trailing = grpc_calls.write_metadata(trailing_metadata)
@@ -72,7 +72,7 @@ class Context:
             raise StatusError(self._code, self._details)
 
     def message_record(self, message: bytes) -> bytes:
-        return self._take_initial() + grpc_calls.pack({}, message)
+        return self._take_initial() + frames.pack({}, message)
 
     def status_record(self, code: Code, details: str) -> bytes:
         return self._take_initial() + grpc_calls.pack_status(code, details, self._trailing)
