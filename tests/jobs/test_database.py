@@ -37,6 +37,6 @@ def test_a_stopped_job_stays_stopped(database):
 
 def test_a_newer_format_is_refused(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "jobs")) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(Error, match="has format 2, and this release reads 1"):
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(Error, match="has format 3, and this release reads"):
         JobDatabase(tmp_path / "jobs")

@@ -124,11 +124,11 @@ def test_the_released_state_folder_is_opened_and_its_job_finished(start_server, 
     tuned = server.describe("tuned")
     assert [tuned[key] for key in ("minWorkers", "maxWorkers", "batchSize", "maxBatchDelay")] == [2, 3, 4, 5]
 
-    # A load and an unload make the server write the file itself, which must keep its format.
+    # A load and an unload make the server write the file itself, which must lose nothing.
     server.load("brief", folder / "double")
     server.unload("brief")
     written = json.loads((folder / "state/registrations.json").read_text())
-    assert holds(json.loads(texts["registrations.json"]), written), written
+    assert holds(json.loads(texts["registrations.json"]) | {"format": 2}, written), written
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def test_models_and_their_settings_come_back_within_the_limit(start_server, eval
     assert server.stop() == 0
     stored = json.loads((tmp_path / "state" / "registrations.json").read_text())
     assert (stored["format"], [each["name"] for each in stored["models"]]) == (
-        1,
+        2,
         ["kept", "broken", "surplus"],
     )
 
