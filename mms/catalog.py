@@ -63,12 +63,17 @@ class RuntimeSpec:
     defaults: tuple[tuple[str, object], ...] = ()  # These settings hold unless a user sets them.
     in_child: "RuntimeSpec | None" = None  # This runs the same files when the instance itself must not.
 
+    @property
+    def title(self) -> str:
+        return self.noun.partition(" ")[2] + (" in TF Serving" if Trait.CHILD_SERVER in self.traits else "")
+
 
 @dataclass(frozen=True)
 class ConventionSpec:
     """`module` has `load(spec, models) -> Handler`, and the handler gets the requests of `operations`."""
 
     name: str
+    title: str  # The status page calls its code this.
     module: str = ""
     traits: Trait = Trait.USER_CODE | Trait.PRELOADS
     operations: tuple[str, ...] = (INVOKE,)
@@ -181,10 +186,11 @@ HUGGING_FACE = _library(
     extra="huggingface",
 )
 
-NO_CODE = ConventionSpec("none", traits=Trait.NONE, operations=())
-SAGEMAKER_TF = ConventionSpec("sagemaker", "mms.instance.conventions.sagemaker_tf")
+NO_CODE = ConventionSpec("none", "", traits=Trait.NONE, operations=())
+SAGEMAKER_TF = ConventionSpec("sagemaker", "SageMaker script", "mms.instance.conventions.sagemaker_tf")
 WORKFLOW = ConventionSpec(
     "workflow",
+    "Workflow",
     "mms.instance.conventions.workflow",
     Trait.USER_CODE | Trait.MEMBERS,
     (INVOKE, TFS_REST, FEEDBACK),
@@ -192,20 +198,30 @@ WORKFLOW = ConventionSpec(
 )
 TORCHSERVE = ConventionSpec(
     "torchserve",
+    "TorchServe handler",
     "mms.instance.conventions.torchserve",
     Trait.USER_CODE | Trait.PRELOADS | Trait.OWN_VERSION,
     (INVOKE, EXPLAIN, TFS_REST, V2_REST),
     "mms.loading.detection.torchserve",
 )
-DJL = ConventionSpec("djl", "mms.instance.conventions.djl", detection="mms.loading.detection.djl")
+DJL = ConventionSpec(
+    "djl", "DJL handler", "mms.instance.conventions.djl", detection="mms.loading.detection.djl"
+)
 MODEL_FN = ConventionSpec(
-    "model_fn", "mms.instance.conventions.model_fn", detection="mms.loading.detection.model_fn"
+    "model_fn",
+    "SageMaker script",
+    "mms.instance.conventions.model_fn",
+    detection="mms.loading.detection.model_fn",
 )
 MMS_HANDLE = ConventionSpec(
-    "handle", "mms.instance.conventions.mms_handle", detection="mms.loading.detection.handle"
+    "handle",
+    "Python handler",
+    "mms.instance.conventions.mms_handle",
+    detection="mms.loading.detection.handle",
 )
 CORTEX = ConventionSpec(
     "cortex",
+    "Cortex predictor",
     "mms.instance.conventions.cortex",
     Trait.USER_CODE | Trait.PRELOADS | Trait.JOB_LOAD | Trait.FOLLOWS_FILES | Trait.DESCRIBES_ITSELF,
     (INVOKE, OWN_GRPC, JOB_COMPLETE),

@@ -13,7 +13,7 @@ from mms.core.errors import Error
 # Each is a module of this package with `run(argv) -> int`, imported only when chosen,
 # so that the supervisor never holds an ML framework.
 COMMANDS = {
-    "serve": "start the server",
+    "serve": "start the server, with its status page at /ui",
     "check": "load a model as the server would, and say what was found or what is wrong",
     "ls": "list the models of a running server, or describe one",
     "load": "load a model",

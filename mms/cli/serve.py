@@ -16,7 +16,11 @@ log = logging.getLogger(__name__)
 
 
 def run(argv: list[str]) -> int:
-    parser = Parser("serve", "Serve the model at PATH, or start empty and load models with POST /models.")
+    parser = Parser(
+        "serve",
+        "Serve the model at PATH, or start empty and load models with POST /models."
+        " The status page is at /ui.",
+    )
     parser.add_argument("path", nargs="?", metavar="PATH", help="Default: /opt/ml/model, if it exists.")
     parser.add_argument("--demo", action="store_true", help="Build small example models, and load them.")
     parser.add_settings()
@@ -41,4 +45,4 @@ async def _load_demo(supervisor: Supervisor, url: str) -> str:
         f"  curl {url}/models/{name}/invoke -H 'Content-Type: application/json' -d {shlex.quote(body)}\n"
         for name, body in demo.SAMPLES.items()
     )
-    return f"\nTry it:\n\n{''.join(lines)}\n"
+    return f"\nTry it:\n\n{''.join(lines)}\nOr open {url}/ui in a browser.\n\n"

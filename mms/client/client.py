@@ -37,7 +37,7 @@ class Client(Directory):
         self._in_flight.claim_column()
         self._request_numbers = itertools.count(os.getpid() << 30)
         self._tie_breaks = itertools.count()
-        self.meter = Meter(paths, lambda name: name in self.state().by_name)
+        self.meter = Meter(paths, self._label)
         self._shadows = Shadows(self, self.meter, self._send_once)
 
     def invoke(
@@ -71,6 +71,10 @@ class Client(Directory):
         """As `invoke`, for a request that is no part of the model's traffic."""
         request.may_copy = False
         return self._deliver(name, request, version, never, time.monotonic())
+
+    def _label(self, name: str) -> str | None:
+        """The name under which a model's requests are counted, or None if there is no such model."""
+        return name if name in self.state().by_name else None
 
     def _copy_to_shadow(self, name: str, request: Request, response: Response) -> None:
         state = self._state

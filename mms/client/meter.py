@@ -13,9 +13,9 @@ _FILE_BYTES = 256 * 1024  # This holds some 600 series.
 
 
 class Meter:
-    def __init__(self, paths: Paths, is_known: Callable[[str], bool]) -> None:
+    def __init__(self, paths: Paths, label_of: Callable[[str], str | None]) -> None:
         self._files = metric_files.MetricFiles(paths.run, _FILE_BYTES)
-        self._is_known = is_known
+        self._label_of = label_of
         self._series: dict[tuple[str, int, str | None], metric_files.Histogram] = {}
         self._copies = functools.cache(self._copy_series)
         self._largest = functools.cache(self._difference_series)
@@ -23,7 +23,8 @@ class Meter:
     def note(self, name: str, status: int, seconds: float, version: str | None = None) -> None:
         if not (series := self._series.get((name, status, version))):
             # Callers must not be able to add labels.
-            key = (name, status, version) if self._is_known(name) else (UNKNOWN, status, None)
+            label = self._label_of(name)
+            key = label or UNKNOWN, status, version if label == name else None
             if not (series := self._series.get(key)):
                 labels = {"model": key[0], "status": str(status)} | ({"version": key[2]} if key[2] else {})
                 series = self._series[key] = self._files.histogram("mms_request_seconds", SECONDS, **labels)

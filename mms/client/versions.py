@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from mms.catalog import Trait
-from mms.core.versions import UNVERSIONED, order
+from mms.core.versions import NO_VERSION, UNVERSIONED, order
 from mms.ipc.state import ModelRecord, ModelStatus, WhilePending
 
 
@@ -59,6 +59,8 @@ def stopped_of(models: list[ModelRecord]) -> dict[str, str]:
 def find(models: list[ModelRecord], name: str, version: str) -> Target | None:
     if own := next((each for each in models if version == _version_of(each)), None):
         return Target(own)
+    if version == NO_VERSION:
+        return next((Target(each) for each in models if "/" not in each.key and not each.is_companion), None)
     if not re.fullmatch(r"[0-9]{1,18}", version):
         return None
     holders = [each for each in models if int(version) in each.servables.get(name, ())]

@@ -7,6 +7,7 @@ VERSION_HEADER = "x-model-version"
 ROUTING_KEY_HEADER = "x-routing-key"
 NO_SHADOW = "none"
 UNVERSIONED = "1"  # Code that was loaded with no version answers to this one.
+NO_VERSION = "-"  # In place of a version, a route takes this for the one load that was given none.
 
 
 def order(version: str | None) -> list[tuple[int, str]]:

@@ -16,6 +16,7 @@ from mms.frontend.http import wsgi
 from mms.frontend.http.request import HttpRequest
 from mms.frontend.inference import Inference
 from mms.frontend.route_context import Handler, RouteContext, json_response
+from mms.frontend.routes import ui
 from mms.ipc.messages import Response
 from mms.ipc.paths import Paths
 from mms.settings.server import Settings
@@ -34,6 +35,8 @@ class Application:
     def answer(self, request: HttpRequest) -> Response:
         try:
             self._access.check(request)
+            if request.path == "/" and (redirect := ui.for_browser(request)):
+                return redirect
             return self._inference.answer(request) or wsgi.call(self._falcon, request)
         except Exception as cause:
             return failures.as_response(cause, request)

@@ -9,7 +9,7 @@ from mms.core import attributes
 from mms.frontend.openapi.document import describe
 from mms.frontend.openapi.schemas import BOOLEAN, INTEGER, OBJECT, TEXT, array, noted, ref
 from mms.frontend.route_context import Content, Handler, Route, RouteContext, Schema
-from mms.frontend.routes import jobs, management, open_inference, server, ui, workflows
+from mms.frontend.routes import jobs, management, open_inference, server, ui, ui_data, workflows
 from mms.ipc.messages import JSON
 from mms.settings.server import Settings
 
@@ -194,8 +194,9 @@ def _status_page() -> Iterator[Route]:
     yield Route("GET", "/ui", ui.page, "The status page", {200: {"text/html": TEXT}})
     yield Route("GET", "/ui/", ui.redirect, "Redirects to the page", {308: {}})
     yield Route("GET", "/ui/{file}", ui.asset, "A script, style or image of the page", file, (404,))
-    yield _managed("GET", "/ui/overview", ui.overview, private, _AN_OBJECT, (), open=TEXT)
-    yield _managed("GET", "/ui/signatures", ui.signatures, private, _AN_OBJECT, (400, 404, 503), key=TEXT)
+    yield _managed("GET", "/ui/overview", ui_data.overview, private, _AN_OBJECT, (), open=TEXT)
+    yield _managed("GET", "/ui/signatures", ui_data.interface, private, _AN_OBJECT, (400, 404), key=TEXT)
+    yield _managed("GET", "/ui/templates", ui_data.templates, private, _AN_OBJECT, ())
 
 
 def _openapi(context: RouteContext, req: falcon.Request) -> object:

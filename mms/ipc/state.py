@@ -82,6 +82,7 @@ class ModelRecord:
     draining_for_eviction: bool = False  # It takes no new request, so that another can have its place.
     is_workflow: bool = False
     is_member: bool = False  # Only its workflow can call it, and other records may share its instances.
+    own_name: str = ""  # A member's metrics and log lines have this name, whichever workflow calls it.
     is_companion: bool = False  # It is a further version from the files of the model that `key` starts with.
     folder_versions: list[str] = field(default_factory=list)  # Each of these can be loaded as a companion.
     stopped: dict[str, str] = field(default_factory=dict)  # These versions get no share, for these reasons.
@@ -93,6 +94,8 @@ class ModelRecord:
     descriptors: bytes = b""  # These describe its own gRPC service.
     notes: list[str] = field(default_factory=list)
     slots: int = 1
+    created: float = 0.0  # This time, in seconds since the epoch, tells one load from the next.
+    restarts: int = 0
     instances: list[InstanceRecord] = field(default_factory=list)
 
     def __post_init__(self) -> None:

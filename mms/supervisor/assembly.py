@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import AsyncIterator
@@ -27,6 +28,7 @@ from mms.supervisor.releases.replay import ReplayGate
 from mms.supervisor.repository import Repository
 from mms.supervisor.store.store import Store
 from mms.supervisor.tasks import background
+from mms.supervisor.telemetry import templates
 from mms.supervisor.telemetry.metrics import Metrics
 from mms.supervisor.telemetry.recent_log import RecentLog
 from mms.supervisor.workflows import WorkflowModels
@@ -92,6 +94,7 @@ async def supervising(settings: Settings, paths: Paths) -> AsyncIterator[Supervi
         "load_version": changes.load_version,
         "metrics": metrics.report,
         "traffic": metrics.traffic,
+        "templates": functools.partial(templates.report, host.launcher),
         "list_repository": repository.names,
         "load_from_repository": repository.load,
         "unload_from_repository": repository.unload,

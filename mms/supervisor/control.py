@@ -16,6 +16,7 @@ from mms.core import logs
 from mms.core.errors import BadRequest, Error, to_wire
 from mms.core.names import check_name
 from mms.core.registration import Registration
+from mms.core.versions import NO_VERSION
 from mms.ipc.frames import Header
 from mms.loading.detected import DetectedModel
 from mms.settings.model import read_overrides
@@ -48,7 +49,7 @@ class Control:
             "load_workflow": self._load_workflow,
             "unload": self._unload,
             "wake": self._wake,
-            "signatures": self._signatures,
+            "interface": self._interface,
             "exit_report": self._exit_report,
         }
         if store:
@@ -140,7 +141,7 @@ class Control:
         return {"name": name}
 
     async def _unload(self, name: str, version: str | None = None) -> None:
-        if self._store and not version and await self._store.cancel_first_load(name):
+        if self._store and version in (None, NO_VERSION) and await self._store.cancel_first_load(name):
             return
         await asyncio.gather(*map(self._registry.remove, self._registry.require(name, version)))
         logs.for_model(name).info("unloaded")
@@ -149,9 +150,15 @@ class Control:
         if (model := self._registry.find(key)) and model.pool:
             model.pool.wake()
 
-    async def _signatures(self, key: str) -> Header:
+    async def _interface(self, key: str) -> Header:
+        """A workflow has steps, and takes what the first model that gets its input takes."""
         model = self._registry.find(key)
-        return {"models": model.signatures if model else {}}
+        if not (model and model.plan and Trait.MEMBERS in model.plan.traits):
+            return {"models": model.signatures if model else {}}
+        definition, keys = model.plan.options.definition, model.plan.options.keys
+        readers = filter(None, (self._registry.find(keys.get(each, each)) for each in definition.readers))
+        signatures = next((found for each in readers for found in each.signatures.values()), None)
+        return {"models": {}, "steps": definition.outline, "input": signatures}
 
     async def _exit_report(self, instance_id: int) -> Header:
         """How an instance ended, for a sender that lost its connection to it."""

@@ -91,6 +91,7 @@ async def _start(supervisor: Supervisor, restored: list[Model], url: str, preloa
             await asyncio.gather(*(model.loaded() for model in restored), return_exceptions=True)
     supervisor.registry.publisher.mark_started()
     log.info("serving on %s in %s-model mode", url, "multi" if settings.multi_model else "single")
+    log.info("the status page is at %s/ui", url)
     print(greeting, end="", flush=True)
 
 

@@ -32,3 +32,13 @@ def memory_bytes(pid: int, measure: str) -> int:
             info = psutil.Process(member).memory_full_info()
             total += getattr(info, measure, info.uss)
     return total
+
+
+def anonymous_bytes(pid: int) -> tuple[int, int] | None:
+    """The memory that no file backs: all of it, and the process's share. None if the kernel does not say."""
+    try:
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()[1:]
+        sizes = {line.partition(":")[0]: int(line.split()[1]) * 1024 for line in lines}
+        return sizes["Anonymous"], sizes["Pss_Anon"]
+    except (OSError, KeyError):
+        return None

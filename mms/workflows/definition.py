@@ -70,6 +70,27 @@ class Definition:
     ensemble: Ensemble | None
     external_models: frozenset[str]  # It calls these and does not define them, so the server must.
 
+    @property
+    def readers(self) -> list[str]:
+        """The models that get the workflow's input as it came."""
+        if self.ensemble:
+            return list(self.ensemble.members)
+        return [
+            each.callee for each in self.steps.values() if each.kind is Kind.MODEL and IN in each.arguments
+        ]
+
+    @property
+    def outline(self) -> list[str]:
+        """A line for each named step, in the form of a call."""
+        if self.ensemble:
+            return [f"{OUT} = {self.ensemble.method}({', '.join(self.ensemble.members)})"]
+        return [f"{key} = {self._as_call(each)}" for key, each in self.steps.items() if key == each.name]
+
+    def _as_call(self, step: Step) -> str:
+        nested = {key: each for key in step.arguments if (each := self.steps.get(key)) and key != each.name}
+        arguments = ", ".join(self._as_call(nested[key]) if key in nested else key for key in step.arguments)
+        return f"[{arguments}]" if step.kind is Kind.LIST else f"{step.callee}({arguments})"
+
 
 def parse(text: str, subject: str = "it") -> Definition:
     """Read JSON or YAML. Raises BadRequest with what is wrong."""

@@ -10,9 +10,11 @@ export class Refusal extends Error {
   }
 }
 
+export const UNREACHABLE = "The server cannot be reached.";
+
 export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
 
-/** A management call. It throws a Refusal for an error status, and fetch's own error for no answer. */
+/** A management call. It throws a Refusal for an error status, and an Error for no answer. */
 export async function call(method, path, fields) {
   const token = sessionStorage.getItem(TOKEN);
   const headers = {};
@@ -20,7 +22,10 @@ export async function call(method, path, fields) {
   if (token) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`;
   if (fields) headers["Content-Type"] = "application/json";
   const signal = method === "GET" ? AbortSignal.timeout(READ_TIMEOUT_MS) : null;
-  const reply = await fetch(path, { method, headers, signal, cache: "no-store", body: JSON.stringify(fields) });
+  const options = { method, headers, signal, cache: "no-store", body: JSON.stringify(fields) };
+  const reply = await fetch(path, options).catch((cause) => {
+    throw new Error(UNREACHABLE, { cause });
+  });
   if (reply.ok) return reply;
   const body = await reply.json().catch(() => ({}));
   throw new Refusal(body.error ?? `The reply had status ${reply.status}.`, reply.status);
@@ -29,6 +34,3 @@ export async function call(method, path, fields) {
 export async function read(path, query = {}) {
   return (await call("GET", `${path}?${new URLSearchParams(query)}`)).json();
 }
-
-/** The part of a route that names one version of a model. */
-export const pathOf = ({ name, version }) => [name, version].filter(Boolean).map(encodeURIComponent).join("/");

@@ -1,13 +1,18 @@
 // The panel that shows one model, and scales and unloads it.
 
-import { call, pathOf } from "./api.js";
+import { call } from "./api.js";
 import { addFigure } from "./chart.js";
-import { confirmUnload } from "./dialogs.js";
+import { confirm } from "./dialogs.js";
 import { byId, onSubmit, setCells, setOptions, setText } from "./dom.js";
 import * as format from "./format.js";
+import { Interface } from "./interface.js";
 import { stateOf } from "./models.js";
 import { Output } from "./output.js";
+import { select } from "./selection.js";
 import { Trial } from "./trial.js";
+import { Versions } from "./versions.js";
+
+const labelOf = ({ version }) => (version ? `v${version}` : "No version");
 
 function cellsOf({ pid, status, startTime, gpu, gpuMemoryUsage, memoryUsage }) {
   const device = gpu === null ? "CPU" : `GPU ${gpu}, ${format.bytes(gpuMemoryUsage)}`;
@@ -17,12 +22,16 @@ function cellsOf({ pid, status, startTime, gpu, gpuMemoryUsage, memoryUsage }) {
 
 export class Detail {
   output = new Output();
-  /** The chosen model's name, and the key of the chosen version. */
-  name = null;
+  /** The shown model's name, and the key of the shown load. */
+  name = "";
   key = "";
-  #shown = null;
-  #record = null;
+  #model = null;
+  #load = null;
   #trial = new Trial();
+  #interface = new Interface((requests) => this.#trial.offer(requests));
+  #versions;
+  #onChange;
+  #visit = new AbortController();
   #isEditing = false;
   #figures = [
     ["Requests/s", "rate"],
@@ -30,89 +39,112 @@ export class Detail {
     ["Latency, p95", "slowest"],
     ["Time in queue"],
     ["Time computing"],
-    ["Restarts"],
+    ["Restarts of this load"],
   ].map((each) => addFigure(byId("figures"), ...each));
 
   constructor(onChange) {
-    byId("version").onchange = ({ target }) => {
-      this.key = target.value;
-      onChange();
+    this.#onChange = onChange;
+    this.#versions = new Versions(onChange);
+    byId("version").onchange = ({ target }) => select(this.name, target.value);
+    byId("unload").onclick = () => this.#unload(this.#load, this.#model.loads);
+    byId("scale").oninput = ({ target }) => {
+      const { min_worker: min, max_worker: max } = target.form.elements;
+      if (target === min && max.valueAsNumber < min.valueAsNumber) max.value = min.value;
+      this.#isEditing = true;
     };
-    byId("unload").onclick = () => confirmUnload(this.#record, onChange);
-    byId("scale").oninput = () => (this.#isEditing = true);
-    onSubmit(byId("scale"), byId("scale-error"), async ({ min_worker: min, max_worker: max }) => {
-      const bounds = { min_worker: min.valueAsNumber };
-      if (max.valueAsNumber > min.valueAsNumber) bounds.max_worker = max.valueAsNumber;
-      await call("PUT", `models/${pathOf(this.#record)}`, bounds);
-      this.#isEditing = false;
-      onChange();
-    });
   }
 
-  choose(name, key = "") {
-    [this.name, this.key] = [name, key];
-  }
-
-  /** `described` is the server's account of the version that was chosen when it was asked. */
-  show(model, described, isMultiModel) {
+  /** `described` is the server's account of the load that was shown when it was asked. */
+  show(model, key, described, isMultiModel) {
     byId("detail").hidden = !model;
-    if (!model) return this.choose((this.#shown = null));
-    const record = (this.#record = model.records.find((each) => each.key === this.key) ?? model.records.at(-1));
-    this.key = record?.key ?? model.name;
-    if (this.key !== this.#shown) this.#start(record ?? model);
+    if (!model) return void (this.name = this.key = "");
+    const [loads, before] = [model.loads, this.key];
+    const load = loads.find((each) => each.key === key) ?? loads.findLast((each) => !each.isCompanion);
+    [this.#model, this.#load, this.name, this.key] = [model, load, model.name, load?.key ?? model.name];
+    if (this.key !== before) this.#start();
     const full = described?.key === this.key ? described : null;
-    const state = stateOf(record);
+    const state = stateOf(load);
 
     setText(byId("name"), model.name);
     setText(byId("state"), state.label, state.tone);
     setText(byId("url"), full?.modelUrl ?? model.storeUrl ?? "");
-    setOptions(byId("version"), model.records.map(({ key, version }) => [key, version ? `v${version}` : "No version"]));
+    setOptions(byId("version"), loads.map((each) => [each.key, labelOf(each)]));
     byId("version").value = this.key;
-    // Only its workflow can call or change a member.
-    const canChange = isMultiModel && record && !record.isMember;
+    // Only its workflow can call or change a member, and a further folder goes with the load that has it.
+    const canChange = isMultiModel && load && !load.isMember && !load.isCompanion;
     const visible = {
-      version: model.records.length > 1,
+      version: loads.length > 1,
       unload: canChange,
-      bounds: canChange && record.status === "READY",
-      stored: !record,
-      trying: !record || (record.status === "READY" && !record.isMember),
-      loading: record?.status === "PENDING",
-      traffic: record?.status === "READY",
+      bounds: canChange && load.status === "READY",
+      stored: !load,
+      member: load?.isMember,
+      trying: !load || (load.status === "READY" && !load.isMember),
+      loading: load?.status === "PENDING",
+      traffic: load?.status === "READY",
       failure: full?.error ?? full?.lastError,
-      running: full && record.status !== "FAILED",
-      configuration: full && record.status === "READY",
+      remarks: full?.notes.length,
+      running: full && load.status !== "FAILED",
+      configuration: full && load.status === "READY",
     };
     for (const [id, isVisible] of Object.entries(visible)) byId(id).hidden = !isVisible;
-    this.#showTraffic(model);
-    this.#trial.show(record);
+    this.#showTraffic(model, load, full?.release);
+    this.#versions.show(model.name, full?.release, isMultiModel);
+    this.#interface.show(model, load);
     if (full) this.#showDescription(full);
   }
 
-  #start(target) {
-    this.#shown = this.key;
+  /** Nothing that was typed or started for the previous load carries over. */
+  #start() {
+    this.#visit.abort();
+    const { signal } = (this.#visit = new AbortController());
     this.#isEditing = false;
     setText(byId("scale-error"), "");
-    this.#trial.reset(target);
-    this.output.reset(target.name);
+    onSubmit(byId("scale"), byId("scale-error"), (fields) => this.#scale(fields), signal);
+    for (const part of [this.#trial, this.#interface, this.#versions]) part.reset(signal);
+    this.output.reset(this.name);
     byId("detail").scrollTop = 0;
   }
 
-  #showTraffic(model) {
+  async #scale({ min_worker: { valueAsNumber: min }, max_worker: { valueAsNumber: max } }) {
+    if (max < min) throw new Error(`Max (${max}) cannot be below Min (${min}).`);
+    await call("PUT", `models/${this.#load.path}`, { min_worker: min, ...(max > min && { max_worker: max }) });
+    this.#isEditing = false;
+    this.#onChange();
+  }
+
+  #unload(load, loads) {
+    const others = loads.filter((each) => each !== load && !each.isCompanion);
+    const which = others.length ? ` (${labelOf(load).toLowerCase()})` : "";
+    const effect = "Requests that it has accepted will finish, and then its processes will end.";
+    confirm({ question: `Unload ${load.name}${which}?`, effect, verb: "Unload" }, async () => {
+      const unloading = call("DELETE", `models/${load.path}`);
+      select(others.length ? load.name : "");
+      if (others.length) byId("name").focus();
+      await unloading;
+      this.#onChange();
+    });
+  }
+
+  #showTraffic(model, load, release) {
     const [rate, latency, slowest, queueing, computing, restarts] = this.#figures;
+    const isShared = model.loads.length > 1 || release?.versions.length > 1;
+    setText(byId("traffic-title"), `Last 10 seconds${isShared ? ", all versions together" : ""}`);
     rate(format.number(model.rate), model.failing ? `${format.percent(model.failing)} fail` : "", model.points);
     latency(format.seconds(model.latency), "", model.points);
     slowest(format.seconds(model.slowest), "", model.points);
     queueing(format.seconds(model.queueing), model.queued ? `${model.queued} waiting` : "");
     computing(format.seconds(model.computing));
-    restarts(format.whole(model.restarts));
+    restarts(format.whole(load?.restarts));
   }
 
-  #showDescription({ error, lastError, workers, settings, minWorkers, maxWorkers }) {
+  #showDescription({ error, lastError, notes, workers, settings, minWorkers, maxWorkers }) {
     setText(byId("failure-title"), error ? "Error" : "Last error");
     setText(byId("failure-text"), error ?? lastError ?? "");
     const step = workers.length ? `Starting an instance, for ${format.since(workers[0].startTime)} so far.` : null;
     setText(byId("loading-text"), step ?? "Fetching and preparing its files.");
     setCells(byId("instances"), workers.map(cellsOf));
+    setText(byId("start"), workers[0]?.start ? `Start: ${workers[0].start}` : "");
+    setText(byId("notes"), notes.join("\n"));
     setCells(byId("settings"), Object.entries(settings));
     if (!this.#isEditing) {
       const { min_worker: min, max_worker: max } = byId("scale").elements;

@@ -1,21 +1,47 @@
-// Questions to the operator. A dialog stays open, with the cause, until its action succeeds.
+// Questions to the operator.
 
-import { call, keepToken, pathOf, read } from "./api.js";
+import { call, keepToken, read } from "./api.js";
 import { byId, onSubmit, setText } from "./dom.js";
 
+/** Shows a failure whose dialog has closed, until the operator dismisses it. */
+export function report(message) {
+  setText(byId("notice-text"), message);
+  byId("notice").hidden = false;
+}
+
+/** The dialog stays open, with the cause and with its fields kept, until its action succeeds. */
 function ask(id, action) {
   const dialog = byId(id);
   if (dialog.open) return;
   const [form, problem] = [dialog.querySelector("form"), dialog.querySelector(".problem")];
-  for (const cancel of dialog.querySelectorAll("[type=button]")) cancel.onclick = () => dialog.close();
+  const visit = new AbortController();
+  dialog.onclose = () => dialog.open || visit.abort();
   onSubmit(form, problem, async (fields) => {
-    const next = await action(fields);
-    dialog.close();
-    form.reset();
-    next();
-  });
+    try {
+      const next = await action(fields);
+      if (visit.signal.aborted) return;
+      dialog.close();
+      form.reset();
+      next();
+    } catch (error) {
+      if (!visit.signal.aborted) throw error;
+      report(error.message);
+    }
+  }, visit.signal);
   setText(problem, "");
   dialog.showModal();
+}
+
+/** The dialog closes before the action starts, so that a slow one never holds up the next. */
+export function confirm({ question, effect, verb }, action) {
+  setText(byId("confirm-title"), question);
+  setText(byId("confirm-effect"), effect);
+  setText(byId("confirm"), verb);
+  byId("confirm").onclick = () => {
+    byId("confirm-dialog").close();
+    action().catch((error) => report(`${verb} failed: ${error.message}`));
+  };
+  byId("confirm-dialog").showModal();
 }
 
 function readSettings(text) {
@@ -29,20 +55,11 @@ function readSettings(text) {
   );
 }
 
-export function askForModel(onAccepted) {
+export function askForModel(onLoaded) {
   ask("load-dialog", async (fields) => {
     const [name, url] = [fields.model_name.value.trim(), fields.url.value.trim()];
-    const settings = readSettings(fields.settings.value);
-    await call("POST", "models", { ...settings, model_name: name, url, synchronous: false });
-    return () => onAccepted(name);
-  });
-}
-
-export function confirmUnload(record, onUnloaded) {
-  setText(byId("unload-title"), `Unload ${record.name}${record.version ? ` version ${record.version}` : ""}?`);
-  ask("unload-dialog", async () => {
-    await call("DELETE", `models/${pathOf(record)}`);
-    return onUnloaded;
+    await call("POST", "models", { ...readSettings(fields.settings.value), model_name: name, url });
+    return () => onLoaded(name);
   });
 }
 
@@ -55,3 +72,6 @@ export function askForToken(onAccepted) {
     return onAccepted;
   });
 }
+
+for (const button of document.querySelectorAll("[data-closes]")) button.onclick = () => button.closest("dialog").close();
+byId("dismiss").onclick = () => (byId("notice").hidden = true);

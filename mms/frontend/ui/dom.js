@@ -44,19 +44,23 @@ export function arrange(parent, nodes) {
   }
 }
 
-/** Runs `action` on each submission, one at a time, and shows what it throws in `problem`. */
-export function onSubmit(form, problem, action) {
+/**
+ * Runs `action` on each submission, one at a time, and shows what it throws in `problem`. Once `signal` has
+ * aborted, the form is free for another use, and an action that still runs leaves it alone.
+ */
+export function onSubmit(form, problem, action, signal) {
+  form.ariaBusy = "false";
   form.onsubmit = async (event) => {
     event.preventDefault();
     if (form.ariaBusy === "true") return;
     form.ariaBusy = "true";
     setText(problem, "");
     try {
-      await action(form.elements);
+      await action(form.elements, event.submitter);
     } catch (error) {
-      setText(problem, error.message);
+      if (!signal?.aborted) setText(problem, error.message);
     } finally {
-      form.ariaBusy = "false";
+      if (!signal?.aborted) form.ariaBusy = "false";
     }
   };
 }

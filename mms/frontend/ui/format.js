@@ -9,6 +9,8 @@ export const number = known((value) => {
 
 export const whole = known((value) => value.toLocaleString("en"));
 
+export const figure = known((value) => String(Number(value.toPrecision(3))));
+
 export const percent = known((share) => `${number(share * 100)}%`);
 
 export const seconds = known((value) => (value < 0.9995 ? `${number(value * 1000)} ms` : `${number(value)} s`));

@@ -1,5 +1,5 @@
-// Polls the server and hands what it says to the views. A refresh makes at most four requests,
-// however many models there are.
+// Polls the server and hands what it says to the views. The number of requests in a refresh does not
+// depend on the number of models.
 
 import { Refusal, call, read } from "./api.js";
 import { addFigure } from "./chart.js";
@@ -7,17 +7,21 @@ import { Detail } from "./detail.js";
 import { askForModel, askForToken } from "./dialogs.js";
 import { byId, setText } from "./dom.js";
 import * as format from "./format.js";
+import { Jobs } from "./jobs.js";
 import { History } from "./metrics.js";
 import { gather } from "./models.js";
+import { select, selection } from "./selection.js";
 import { Table } from "./table.js";
+import { showTemplates } from "./templates.js";
 
 const REFRESH_MS = 2000;
 const WHILE_LOADING_MS = 500;
-const STORE_MS = 10_000;
+const SLOW_MS = 10_000;
 
-const history = new History();
-const table = new Table(open);
+const readings = new History();
+const table = new Table(select);
 const detail = new Detail(refresh);
+const jobs = new Jobs(refresh);
 const totals = [["Models"], ["Requests/s", "rate"], ["Latency, mean", "latency"], ["Memory", "memory"]].map((each) =>
   addFigure(byId("totals"), ...each),
 );
@@ -27,23 +31,17 @@ let store = { models: [] };
 let [answeredAt, measuredAt, listedAt] = [0, 0, 0];
 let [timer, running] = [0, Promise.resolve()];
 
-function open(name) {
-  detail.choose(name);
-  render();
-  byId("name").focus();
+function followSelection() {
+  const before = detail.name;
+  if (overview) render();
+  if (!detail.name) table.focus(before);
+  else if (detail.name !== before) byId("name").focus();
   refresh();
-}
-
-function close() {
-  const { name } = detail;
-  detail.choose(null);
-  render();
-  table.focus(name);
 }
 
 function showTotals(models) {
   const [count, rate, latency, memory] = totals;
-  const [points, now] = [history.totals, history.totals.at(-1) ?? {}];
+  const [points, now] = [readings.totals, readings.totals.at(-1) ?? {}];
   const states = Map.groupBy(models.toSorted((a, b) => a.state.rank - b.state.rank), (each) => each.state.label);
   count(models.length, [...states].map(([label, { length }]) => `${length} ${label.toLowerCase()}`).join(", "));
   rate(format.number(now.rate), "", points);
@@ -54,17 +52,20 @@ function showTotals(models) {
 }
 
 function render() {
-  const { version, multiModel, loads: records } = overview;
-  const models = gather(records, store.models, history);
+  const { version, multiModel, loads, open } = overview;
+  const focused = document.activeElement;
+  const models = gather(loads, store.models, readings);
   setText(byId("about"), `${version} · ${multiModel ? "multi-model" : "single-model, read-only"}`);
   for (const button of document.querySelectorAll("[data-loads]")) button.hidden = !multiModel;
   byId("page").hidden = false;
   byId("empty").hidden = models.length > 0;
   byId("list").hidden = byId("totals").hidden = !models.length;
   showTotals(models);
-  detail.show(models.find((each) => each.name === detail.name), overview.open, multiModel);
+  const { name, key } = selection();
+  detail.show(models.find((each) => each.name === name), key, open, multiModel);
   const note = store.nextPageToken ? `Only the first ${store.models.length} entries of the store are listed` : "";
   table.show(models, detail.name, note);
+  if (!focused.checkVisibility()) (detail.name ? byId("name") : table).focus();
 }
 
 async function poll() {
@@ -73,16 +74,17 @@ async function poll() {
   render(); // The metrics of many models take a while, so this does not wait for them.
   // A refresh that comes early, after an action, leaves the charts to their own pace.
   if (now - measuredAt >= 0.9 * REFRESH_MS) {
-    const text = await (await call("GET", "metrics")).text();
-    history.record(text, new Set(overview.loads.map((each) => each.name)), Date.now());
+    readings.record(await (await call("GET", "metrics")).text(), overview.loads, Date.now());
     measuredAt = now;
     render();
   }
   if (detail.name) await detail.output.refresh();
-  if (overview.hasStore && now - listedAt >= STORE_MS) {
-    store = await read("store");
-    listedAt = now;
+  await jobs.refresh(overview.hasJobs);
+  if (now - listedAt >= SLOW_MS) {
+    if (overview.hasStore) store = await read("store");
     render();
+    showTemplates((await read("ui/templates")).templates);
+    listedAt = now;
   }
 }
 
@@ -90,7 +92,7 @@ function showTrouble(error) {
   byId("banner").hidden = !error;
   byId("page").classList.toggle("stale", Boolean(error));
   if (!error) return;
-  const cause = error instanceof Refusal ? `The server answered: ${error.message}` : "The server cannot be reached.";
+  const cause = error instanceof Refusal ? `The server answered: ${error.message}` : error.message;
   const age = answeredAt ? ` This is how it stood at ${format.clock(answeredAt)}.` : "";
   setText(byId("banner"), `${cause}${age} Trying again…`);
   document.title = `(no answer) mms · ${location.host}`;
@@ -108,8 +110,8 @@ async function cycle() {
     showTrouble(error);
   }
   // The open model is watched closely until it has been described, and has finished loading.
-  const record = overview?.loads.find((each) => each.key === detail.key);
-  const isChanging = record && (record.status === "PENDING" || record.key !== overview.open?.key);
+  const load = overview?.loads.find((each) => each.key === detail.key);
+  const isChanging = load && (load.status === "PENDING" || load.key !== overview.open?.key);
   timer = setTimeout(refresh, isChanging ? WHILE_LOADING_MS : REFRESH_MS);
 }
 
@@ -120,14 +122,15 @@ function refresh() {
 }
 
 for (const button of document.querySelectorAll("[data-loads]")) {
-  button.onclick = () => askForModel((name) => refresh().then(() => open(name)));
+  button.onclick = () => askForModel((name) => refresh().then(() => select(name)));
 }
-byId("close").onclick = close;
+byId("close").onclick = () => select();
+window.onhashchange = followSelection;
 document.onvisibilitychange = refresh;
 document.onkeydown = (event) => {
   if (document.querySelector("dialog[open]")) return;
   const isTyping = event.target.matches("input, textarea, select");
-  if (event.key === "Escape" && detail.name && !isTyping) close();
+  if (event.key === "Escape" && detail.name && !isTyping) select();
   if (event.key === "/" && !isTyping) {
     event.preventDefault();
     byId("filter").focus();

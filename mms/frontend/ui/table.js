@@ -30,7 +30,7 @@ class Row {
   );
 
   constructor(name, onOpen) {
-    this.button.textContent = this.button.title = name;
+    this.button.textContent = name;
     this.node.onclick = () => onOpen(name);
   }
 
@@ -63,15 +63,17 @@ export class Table {
     byId("list").onkeydown = (event) => this.#move(event);
   }
 
+  /** If the model has gone, the focus goes to what is left. */
   focus(name) {
-    this.#rows.get(name)?.button.focus();
+    const row = this.#rows.get(name)?.button;
+    [row, this.#filter, byId("first-load")].find((each) => each?.checkVisibility())?.focus();
   }
 
   show(models, openName, note) {
     this.#latest = [models, openName, note];
     const words = this.#filter.value.toLowerCase().split(/\s+/);
-    const shown = models.filter(({ name, state, about }) =>
-      words.every((word) => `${name} ${state.label} ${about}`.toLowerCase().includes(word)),
+    const shown = models.filter(({ name, state, about, isLoaded }) =>
+      words.every((word) => (word === "loaded" ? isLoaded : `${name} ${state.label} ${about}`.toLowerCase().includes(word))),
     );
     shown.sort((a, b) => (this.#ascending ? 1 : -1) * this.#compare(a, b) || byName(a.name, b.name));
     this.#rows = new Map(models.map(({ name }) => [name, this.#rows.get(name) ?? new Row(name, this.#onOpen)]));

@@ -93,7 +93,7 @@ class Instance:
         else:
             background(self._finish(time.monotonic() + timeout_s))
 
-    def check_for_hang(self, now: float) -> None:
+    def check_for_hang(self, now: float, on_stuck: Callable[[], None]) -> None:
         if self._ready_at is None or not self.process.requests:
             return
         timeout = self._plan.settings.timeout
@@ -104,7 +104,7 @@ class Instance:
         if self.state is InstanceState.READY:
             log = logs.for_model(self._plan.name)
             log.warning("instance %d is stuck past the timeout of %g s; replacing it", self.id, timeout)
-            self._host.totals.count("mms_restarts_total", self._plan.name)
+            on_stuck()
             self.drain(restart.MAX_DRAIN_S)
         if frozen or all(overruns):  # Requests on its other threads get to finish first.
             background(self.process.kill_as_stuck(f"it hung past the timeout of {timeout:g} s"))

@@ -51,7 +51,8 @@ class Model:
         self.cleanups: list[Callable[[float], Awaitable[None]]] = []  # Each gets the timeout of the stop.
         self.created_at, self.ready_at = time.monotonic(), 0.0
         self.is_stopping = self.is_gone = False
-        self._host = host
+        self.signatures: dict[str, Any] = {}  # Each servable's are as `signature.to_builtins` writes them.
+        self._host, self._created = host, time.time()
         self._last_error: str | None = None
         self._failure: Error | None = None  # This is the latest since the last start or update.
         self._attempted, self._settled, self._cleaning = asyncio.Event(), asyncio.Event(), asyncio.Lock()
@@ -79,12 +80,6 @@ class Model:
     @property
     def is_evictable(self) -> bool:
         return self.policy.evictable and not (self.plan and self.plan.settings.pinned)
-
-    @property
-    def signatures(self) -> dict[str, Any]:
-        """The signatures of each servable, as `signature.to_builtins` writes them."""
-        reports = (each.process.report for each in self.instances)
-        return next((each["signatures"] for each in reports if each), {})
 
     @property
     def notes(self) -> list[str]:
@@ -144,6 +139,8 @@ class Model:
             descriptors=plan.descriptors if plan else b"",
             notes=self.notes,
             slots=plan.slots if plan else 0,
+            created=self._created,
+            restarts=self.pool.restarts if self.pool else 0,
             instances=[instance.record() for instance in self.instances],
         )
 
@@ -252,6 +249,8 @@ class Model:
 
     def _on_change(self) -> None:
         assert self.pool
+        reports = (each.process.report for each in reversed(self.instances))
+        self.signatures = next((each["signatures"] for each in reports if each), self.signatures)
         if self.status is not ModelStatus.READY and self.pool.is_complete and not self.pool.is_closed:
             self.status, self.error, self.ready_at = ModelStatus.READY, None, time.monotonic()
             self._attempted.set()

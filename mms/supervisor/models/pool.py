@@ -29,6 +29,7 @@ class InstancePool:
         self.plan = plan
         self.instances: list[Instance] = []
         self.exits: list[restart.Exit] = []
+        self.restarts = 0
         self._host, self._files, self._changed, self._failed = host, files, changed, failed
         self._log = logs.for_model(plan.name)
         self._bounds = self._bounds_of(plan)
@@ -82,12 +83,12 @@ class InstancePool:
                 return
             self._next_check = now + min(settings.timeout / 20, 3.0)
         for instance in list(self.instances):
-            instance.check_for_hang(now)
+            instance.check_for_hang(now, self._count_restart)
         for instance in self.current(InstanceState.READY):
             if excess := instance.process.over_memory_limit():
                 self._log.warning("instance %d %s so it is replaced", instance.id, excess)
                 instance.is_outdated = True
-                self._host.totals.count("mms_restarts_total", self.plan.name)
+                self._count_restart()
                 self.reconcile()
         if self._bounds.minimum < self._bounds.maximum:
             demand = scaling.Demand(
@@ -193,10 +194,14 @@ class InstancePool:
             instance.drain(0)
         self.reconcile()
 
+    def _count_restart(self) -> None:
+        self.restarts += 1
+        self._host.totals.count("mms_restarts_total", self.plan.name)
+
     def _on_failure(self, failure: Error, ending: restart.Exit) -> None:
         self.exits = restart.remember(self.exits, ending)
         if ending.uptime_s is not None:
-            self._host.totals.count("mms_restarts_total", self.plan.name)
+            self._count_restart()
         self._failed(failure)
         if isinstance(failure, Exhausted):  # It has no room beside the outdated ones, so those go first.
             self._retire_outdated()

@@ -5,6 +5,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from mms.core.errors import NoSuchModel
+from mms.core.versions import NO_VERSION
 from mms.supervisor.host import Host
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.publisher import Publisher
@@ -42,7 +43,10 @@ class Registry:
 
     def require(self, name: str, version: str | None) -> list[Model]:
         """Without a version, every model under the name. Raises NoSuchModel if there is none."""
-        if found := [each for each in self.with_name(name) if version in (None, each.version)]:
+        named = self.with_name(name)
+        if version == NO_VERSION and name in self.models:
+            return [self.models[name]]
+        if found := [each for each in named if version in (None, each.version)]:
             return found
         raise NoSuchModel(
             f"Model {name}{f' version {version}' if version else ''} is not loaded yet.", name=name
@@ -103,5 +107,5 @@ class Registry:
         for key, alias in self.aliases.items():
             if alias.model is model:
                 record = dataclasses.replace(model.record(), key=key, name=alias.name, version=alias.version)
-                record.is_member = True
+                record.is_member, record.own_name = True, model.name
                 self.publisher.put(record)

@@ -64,6 +64,10 @@ class Launcher:
             await asyncio.sleep(0.05)
         raise Error(f"no process could be started for the model. {output.tail()}")
 
+    @property
+    def templates(self) -> list[Template]:
+        return list(self._templates.values())
+
     def stop_idle(self, idle_s: float, now: float) -> None:
         for template in self._take_unused(idle_s, now, None):
             log.info("stopping the %s template, which is unused", template.name)

@@ -45,6 +45,12 @@ class Template:
         self._callers = 0
         self._used_at = time.monotonic()
 
+    @property
+    def pids(self) -> list[int]:
+        """Its own process, and then its living forks. It has none until it has started."""
+        living = [each.pid for each in self._forks if each.code is None]
+        return [self._process.child.pid, *living] if self._process and not self.has_ended else []
+
     def idle_s(self, now: float) -> float | None:
         """The result is None while it is in use. Its forks share its pages, so each counts as a use."""
         while self._forks and self._forks[-1].code is not None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from mms.catalog import Trait
 from mms.client.client import Client
-from mms.client.link import never
 from mms.core import attributes
 from mms.core.errors import Error, NotFound
 from mms.ipc.messages import Request, Response, error_text
@@ -32,6 +31,10 @@ class _Client(Client):
                 return [dataclasses.replace(model, instances=found)]
         raise NotFound("The instance that gave this id has ended.")
 
+    def _label(self, name: str) -> str | None:
+        member = self.state().models.get(name)
+        return member.own_name if member and member.is_member else super()._label(name)
+
 
 class Calls:
     def __init__(self, spec: InstanceSpec) -> None:
@@ -52,19 +55,19 @@ class Calls:
         if payload.content_type:
             headers["content-type"] = payload.content_type
         request = Request(payload.body, headers, origin.query, path=origin.path, deadline=origin.deadline)
-        return self._send(self._keys.get(callee, callee), request, is_over)
+        return _payload(self._client.invoke(self._keys.get(callee, callee), request, caller_left=is_over))
 
     def sibling(self, instance_id: str, request: Request) -> Payload:
         """Hand a request to another instance of this workflow."""
         (model,) = self._client.loads(address := f"@{instance_id}")
         if model.name != self._name or Trait.MEMBERS not in model.traits:
             raise NotFound(f"This id is not from {self._name}.")
-        return self._send(address, request, never)
+        return _payload(self._client.ask_model(address, request))
 
-    def _send(self, name: str, request: Request, is_over: Callable[[], bool]) -> Payload:
-        reply = self._client.invoke(name, request, caller_left=is_over)
-        raise_for_status(reply)
-        return Payload(reply.read(), reply.content_type)
+
+def _payload(reply: Response) -> Payload:
+    raise_for_status(reply)
+    return Payload(reply.read(), reply.content_type)
 
 
 def raise_for_status(reply: Response) -> None:

@@ -1,0 +1,82 @@
+// What a model takes and gives: its signatures or its steps, and the requests that follow from them.
+
+import { read } from "./api.js";
+import { byId, setCells, setText } from "./dom.js";
+
+const GUESS = '{"instances": [[1.0, 2.0]]}';
+const UNKNOWN = { models: [], steps: [], sample: null };
+
+function whyGuessed(load) {
+  if (!load) return "This body is a guess, because the model's files have not been read yet.";
+  return load.hasUserCode
+    ? "This body is a guess, because the model's own code decides what it takes."
+    : "This body is a guess, because no short JSON fits the model's inputs.";
+}
+
+function requestsFor(model, load, { models, sample }) {
+  const own = sample ?? models.find((each) => each.name === model.name)?.sample;
+  const request = (path, body) => ({ path, body: body ?? GUESS, note: body ? "" : whyGuessed(load) });
+  // With several loads, the name alone could lead to another than the one that is shown.
+  const isAlone = model.loads.length < 2;
+  const requests = [request(`predictions/${isAlone ? model.name : load.path}`, own)];
+  for (const folder of load?.folders.length > 1 ? load.folders : []) {
+    requests.push(request(`predictions/${model.name}/${folder}`, own));
+  }
+  // A handler may want another format than the signature's. These routes enter below it.
+  const number = load?.version ?? load?.folders.at(-1);
+  if (isAlone || /^\d+$/.test(number)) {
+    const version = isAlone ? "" : `/versions/${number}`;
+    requests.push(...models.map((each) => request(`v1/models/${encodeURIComponent(each.name)}${version}:predict`, each.sample)));
+  }
+  return requests;
+}
+
+export class Interface {
+  #known = UNKNOWN;
+  #askedFor = null; // This is the `created` of a load, so each new load is asked anew.
+  #signal;
+  #onRequests;
+
+  constructor(onRequests) {
+    this.#onRequests = onRequests;
+  }
+
+  reset(signal) {
+    [this.#known, this.#askedFor, this.#signal] = [UNKNOWN, null, signal];
+    setText(byId("signature-note"), "");
+  }
+
+  async show(model, load) {
+    this.#render(model, load);
+    if (load?.status !== "READY" || this.#askedFor === load.created) return;
+    const signal = this.#signal;
+    const isCurrent = () => !signal.aborted && this.#askedFor === load.created;
+    this.#askedFor = load.created;
+    try {
+      const known = await read("ui/signatures", { key: load.key });
+      if (!isCurrent()) return;
+      this.#known = known;
+      setText(byId("signature-note"), "");
+    } catch (error) {
+      if (!isCurrent()) return;
+      [this.#known, this.#askedFor] = [UNKNOWN, null]; // The next refresh tries again.
+      setText(byId("signature-note"), error.message);
+    }
+    this.#render(model, load);
+  }
+
+  #render(model, load) {
+    const { models, steps } = this.#known;
+    const ports = models.flatMap(({ name, ports }) =>
+      ports.map((each) => ({ ...each, group: models.length > 1 ? `${name}: ${each.signature}` : each.signature })),
+    );
+    setCells(
+      byId("ports"),
+      ports.map(({ group, role, name, type }, y) => [group === ports[y - 1]?.group ? "" : group, role, name, type]),
+    );
+    setText(byId("steps"), steps.join("\n"));
+    byId("signature").hidden = !ports.length && !byId("signature-note").textContent;
+    byId("workflow").hidden = !steps.length;
+    this.#onRequests(requestsFor(model, load, this.#known));
+  }
+}
