@@ -16,6 +16,7 @@ from mms.core.errors import Crashed, DeadlineExceeded, Error, NotServing, from_w
 from mms.ipc.counters import InFlightCounters
 from mms.ipc.messages import Request, Response, pack_request
 from mms.ipc.paths import Paths
+from mms.ipc.samples import status_of
 from mms.ipc.state import InstanceRecord, ModelRecord, State
 from mms.settings.server import Settings
 
@@ -58,7 +59,7 @@ class Client(Directory):
         try:
             response = self._deliver(name, request, version, caller_left, began)
             status = response.status
-            if name in self._state.shadows and request.may_copy and status < 400:
+            if name in self._state.shadows and request.may_copy and status_of(request, response) < 400:
                 self._copy_to_shadow(name, request, response)
             return response
         except Error as error:
@@ -181,7 +182,7 @@ class Client(Directory):
             try:
                 link = self._pool.take(instance.id)
                 link.request(
-                    pack_request(request, request_number, arrived),
+                    pack_request(request, request_number, arrived, model.settings.replay != "off"),
                     request.body,
                     request.deadline,
                     caller_left,

@@ -41,6 +41,18 @@ def shares(models: list[ModelRecord], name: str) -> dict[str, float]:
     return {each: 1 / len(targets) for each in sorted((name_of(each, name) for each in targets), key=order)}
 
 
+def rollback_order(models: list[ModelRecord], name: str) -> tuple[str, list[str]]:
+    """The highest version with a share, even if it is down, and those to go back to, best first."""
+    decider, every, stopped = decider_of(models), known(models, name), stopped_of(models)
+    weighted = [
+        each for each in every if decider and each in decider.settings.weights and each not in stopped
+    ]
+    current = (weighted or [*shares(models, name)])[-1]
+    failed = {each.version for each in models if each.status != ModelStatus.READY and not each.is_companion}
+    lower = [each for each in every[: every.index(current)] if each not in failed and each not in stopped]
+    return current, sorted(lower[::-1], key=lambda each: each not in weighted)
+
+
 def decider_of(models: list[ModelRecord]) -> ModelRecord | None:
     """The latest model that states a policy decides for the name."""
     return next((each for each in reversed(models) if each.settings.policy and not each.is_companion), None)
@@ -141,10 +153,11 @@ def _numbered(targets: list[Target], name: str) -> list[Target]:
 
 
 def _weighted(models: list[ModelRecord], name: str, decider: ModelRecord) -> dict[str, float]:
-    """The weights of the versions that are ready."""
+    """The weights of the versions that are ready, or else of those that are coming back."""
     stopped, ready = stopped_of(models), [each for each in models if each.status == ModelStatus.READY]
     weights = {each: weight for each, weight in decider.settings.weights.items() if each not in stopped}
-    for usable in ([each for each in ready if each.ready or not each.settings.min_worker], ready):
+    running = [each for each in ready if each.ready or not each.settings.min_worker]
+    for usable in (running, ready, list(filter(_is_awaited, models))):
         if found := {each: weight for each, weight in weights.items() if find(usable, name, each)}:
             return found
     return {}
@@ -160,7 +173,8 @@ def _draw(
     points = digest or random.randbytes(8)
     version = _at(weights, int.from_bytes(points[:4]) / 2**32)
     version = version if version in ready else _at(ready, int.from_bytes(points[4:]) / 2**32)
-    return find([each for each in models if each.status == ModelStatus.READY], name, version)
+    serving = [each for each in models if each.status == ModelStatus.READY]
+    return find(serving, name, version) or find(models, name, version)
 
 
 def _at(weights: dict[str, float], point: float) -> str:

@@ -73,6 +73,10 @@ def shortened(text: str, limit: int = _MAX_MESSAGE) -> str:
     return f"{text[:kept]} [{len(text) - 2 * kept} characters left out] {text[-kept:]}"
 
 
+def http_status(code: Code) -> int:
+    return 200 if code is Code.OK else _HTTP_STATUS.get(code, 500)
+
+
 class Error(Exception):
     """A failure whose message names the cause and is fit to show to a user."""
 

@@ -158,7 +158,8 @@ class Dispatcher:
         item.request.send_part = None  # It refers to the request, and a cycle would keep the body.
         if isinstance(result, Response):
             head = {} if slot in self._begun else pack_response(result)
-            if head and item.request.may_copy and self._model.recent:
+            is_kept, is_streamed = item.request.may_copy, not head or not isinstance(result.body, bytes)
+            if is_kept and not is_streamed:
                 self._model.recent.add(item.request, result)
             try:
                 if isinstance(result.body, bytes):
@@ -168,6 +169,8 @@ class Dispatcher:
                     limit = self._grpc_reader_s if item.request.operation == OWN_GRPC else None
                     with self._listener.sending_within(item.channel, limit):
                         self._stream(slot, item, head, result.body)
+                if is_kept and is_streamed and result.status < 300:
+                    self._model.recent.add_streamed(item.request)
             except Exception as cause:
                 result = user_code.as_error(cause)
         if isinstance(result, Error):

@@ -32,7 +32,7 @@ class LoadedModel:
         self._models = ModelSet(plan.runtime.noun, plan.name, plan.single_model)
         self._models.version, self._models.config = plan.version, plan.tensor_config
         self._ports = None
-        self.recent = None if plan.settings.replay == "off" else RecentRequests()
+        self.recent = RecentRequests()
         if Trait.PORTS in plan.traits and Trait.CHILD_SERVER not in plan.traits:
             from mms.instance.ports import Ports  # Only these models need gRPC.
 
@@ -56,7 +56,7 @@ class LoadedModel:
         if operation in self.handled:
             return self.handle([request])[0]
         if operation == RECENT:
-            return Response(self.recent.pack() if self.recent else b"")
+            return Response(self.recent.exchange(request.body))
         if operation == COMPARE:
             return self._compare(request)
         row = PROTOCOLS.get(operation)
@@ -97,10 +97,9 @@ class LoadedModel:
             found.body = found.read()
         except Exception as cause:
             return Response(samples.Verdict(user_code.as_error(cause).status).pack())
-        verdict = comparison.compare(request, expected, found) if expected and found.status < 400 else None
-        return Response(
-            (verdict or samples.Verdict(found.status)).pack(), after_response=found.after_response
-        )
+        status = samples.status_of(request, found)
+        verdict = comparison.compare(request, expected, found) if expected and status < 400 else None
+        return Response((verdict or samples.Verdict(status)).pack(), after_response=found.after_response)
 
     @property
     def notes(self) -> list[str]:

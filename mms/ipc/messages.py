@@ -55,7 +55,9 @@ class Response:
         self.after_response = (lambda: (before(), work())) if before else work
 
 
-def pack_request(request: Request, request_number: int, arrived: float) -> dict[str, Any]:
+def pack_request(
+    request: Request, request_number: int, arrived: float, may_keep: bool = True
+) -> dict[str, Any]:
     """A frame's header. Every frame of the reply repeats the number, and instances serve by `arrived`.
 
     The list follows the fields of Request, after the body, because positions are quicker than names.
@@ -69,7 +71,7 @@ def pack_request(request: Request, request_number: int, arrived: float) -> dict[
         request.deadline,
         request.version,
         request.version_name,
-        request.may_copy,
+        request.may_copy and may_keep,
     )
     return {"request_number": request_number, "arrived": arrived, "sent": monotonic(), "request": fields}
 

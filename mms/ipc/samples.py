@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import orjson
 
-from mms.catalog import COMPARE
+from mms.catalog import COMPARE, OWN_GRPC
+from mms.core.errors import Code, http_status
 from mms.ipc import frames
 from mms.ipc.messages import NOT_TRAFFIC, Request, Response
 
@@ -26,9 +27,27 @@ class Sample(NamedTuple):
 
     def for_version(self, version: int | None, deadline: float) -> Request:
         """The reply to this request is a Verdict."""
-        return Request(
-            self.pack(), operation=COMPARE, deadline=deadline, version=version, version_name=NOT_TRAFFIC
-        )
+        return internal_request(COMPARE, self.pack(), deadline, version)
+
+
+def internal_request(operation: str, body: bytes, deadline: float, version: int | None = None) -> Request:
+    """It is neither counted nor kept as a recent request."""
+    return Request(
+        body,
+        operation=operation,
+        deadline=deadline,
+        version=version,
+        version_name=NOT_TRAFFIC,
+        may_copy=False,
+    )
+
+
+def status_of(request: Request, response: Response) -> int:
+    """A model's own gRPC service gives its status in the last frame of the body."""
+    if request.operation != OWN_GRPC or not isinstance(response.body, bytes):
+        return response.status
+    codes = [header["code"] for header, _ in frames.unpack(response.body) if "code" in header]
+    return http_status(Code(codes[-1])) if codes else response.status
 
 
 def unpack(records: bytes) -> Iterator[Sample]:

@@ -96,6 +96,7 @@ class ModelRecord:
     slots: int = 1
     created: float = 0.0  # This time, in seconds since the epoch, tells one load from the next.
     restarts: int = 0
+    fingerprints: dict[str, str] = field(default_factory=dict)  # These are as in its Registration.
     instances: list[InstanceRecord] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -11,6 +11,7 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from mms.catalog import INVOKE, JOB_COMPLETE, Trait
+from mms.client import versions
 from mms.client.client import Client
 from mms.core import logs
 from mms.core.errors import BadRequest, Code, Error, Exhausted, NotLoaded, NotServing, Resource, Unavailable
@@ -103,6 +104,7 @@ class Target:
         self._opening = threading.Lock()
         self._name = ""
         self._traits = Trait.NONE
+        self._fingerprints: dict[str, str | None] = {}
 
     def run(self, batch: Batch) -> Outcome:
         """Raises ModelLost, WaitedTooLong or Interrupted, which leave the batch undone."""
@@ -199,6 +201,21 @@ class Target:
             if Trait.JOB_LOAD in model.traits:
                 self._waiter.call(self._load_own_model, model.key)
             self._name, self._traits = model.name, model.traits
+            self._check_files(model)
+
+    def _check_files(self, model: ModelRecord) -> None:
+        """Raises ModelLost if the store has put other files in the place of the job's version."""
+        version = self._spec.version or ""
+        # In an archive, a change that adds a version need not have touched this one.
+        is_folder, others = version in model.fingerprints, versions.known([model], model.name)
+        place, files = (
+            (version, model.fingerprints[version]) if is_folder else (str(others), model.fingerprints.get(""))
+        )
+        if not self._has_own_model and self._fingerprints.setdefault(place, files) != files:
+            raise ModelLost(
+                f"The files of model {model.name} were replaced in the store, so the output would mix two"
+                " models. Submit the job again. A new numbered folder does not disturb a job."
+            )
 
     def _load_own_model(self, key: str) -> None:
         job_spec = json.dumps(self._spec.describe())
@@ -240,7 +257,7 @@ class Target:
         """Overload and restarts are waited out, so they use up no attempt."""
         throttle, timeouts, first_try = self._context.throttle, 0, 0.0
         while True:
-            self.wait_until_ready()
+            self._check_files(self.wait_until_ready())
             first_try = first_try or time.monotonic()
             try:
                 with throttle.slot(self._name, not self._has_own_model, self._waiter.stopping):

@@ -12,8 +12,9 @@ from pathlib import PurePath
 from typing import Any
 
 from mms.catalog import MODEL_SUFFIXES, Trait
+from mms.client import versions
 from mms.core import logs
-from mms.core.errors import BadRequest, Error, to_wire
+from mms.core.errors import BadRequest, Conflict, Error, to_wire
 from mms.core.names import check_name
 from mms.core.registration import Registration
 from mms.core.versions import NO_VERSION
@@ -106,8 +107,7 @@ class Control:
         others = [each.record() for each in self._registry.with_name(wanted.name)]
         if Trait.OWN_VERSION not in detected.convention.traits or not detected.version or not others:
             return wanted
-        pins = (each.settings.default_version for each in reversed(others))
-        pin = {"default_version": next(filter(None, pins), others[0].version)}
+        pin = {} if versions.decider_of(others) else {"default_version": others[0].version}
         return dataclasses.replace(wanted, version=detected.version, settings=pin | wanted.settings)
 
     async def _detect(self, draft: Registration) -> DetectedModel:
@@ -143,7 +143,15 @@ class Control:
     async def _unload(self, name: str, version: str | None = None) -> None:
         if self._store and version in (None, NO_VERSION) and await self._store.cancel_first_load(name):
             return
-        await asyncio.gather(*map(self._registry.remove, self._registry.require(name, version)))
+        models = self._registry.require(name, version)
+        for model in models if version not in (None, NO_VERSION) else ():
+            is_folder = bool(model.plan and model.plan.folder_versions)
+            if is_folder and versions.shares(model.records(), name).keys() != {version}:
+                raise Conflict(
+                    f"Version {version} is a folder of model {name}, and another of its folders gets"
+                    " requests. They can only be unloaded together, by the name alone."
+                )
+        await asyncio.gather(*map(self._registry.remove, models))
         logs.for_model(name).info("unloaded")
 
     async def _wake(self, key: str) -> None:

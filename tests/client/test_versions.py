@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mms.client.versions import route
-from mms.ipc.state import ModelRecord, ModelStatus
+from mms.ipc.state import ModelRecord, ModelStatus, WhilePending
 from mms.settings.model import ModelSettings
 
 
@@ -109,3 +109,9 @@ def test_a_growing_share_takes_no_key_back_and_a_failure_moves_only_its_own(key,
     traffic = f"1:{one},2:{other},3:50"
     before, after = weighted(traffic, key), weighted(traffic, key, failed="3")
     assert after == before or (before == "3" and after != "3")
+
+
+def test_after_a_restart_requests_wait_for_the_weighted_version():
+    coming_back = model("1", status=ModelStatus.PENDING)
+    coming_back.while_pending = WhilePending.WAIT
+    assert answers([coming_back, model("2", traffic="1:100,2:0")]) == [("1", None)]

@@ -1,11 +1,14 @@
 """The replay gate."""
 
+import grpc
 import onnx
 import pytest
 
+from tests.server.test_grpc_port import PREDICTOR, project
+from tests.support.packing import write_files
 from tests.support.releases import ask, change, release, save_version
 from tests.support.server import error_of
-from tests.support.system import wait_for
+from tests.support.system import free_ports, wait_for
 
 SECRET = 987654321
 
@@ -98,3 +101,52 @@ def test_code_in_a_store_is_stopped_and_its_old_folder_serves(start_server, tmp_
     save_version(tmp_path / "m", "code", 3)
     wait_for(lambda: ask(server) == 3)
     assert server.post("/models/m/rollback").json()["modelVersion"] == "1"
+
+
+def test_the_gates_own_calls_are_no_recent_requests(server, tmp_path):
+    serve_first(server, tmp_path, replay="strict")
+    assert "2" in server.load("m", save_version(tmp_path, "code", 2), model_version=2).json()["stopped"]
+    server.load("m", save_version(tmp_path, "code", 3, "x + 1"), model_version=3)
+    assert release(server)["replay"] == "version 3 answered 1 recent requests"
+
+
+def test_a_second_bad_upload_is_stopped_with_no_request_in_between(start_server, tmp_path):
+    write_files(save_version(tmp_path / "m", "code", 1).parent, {"mms.toml": 'replay = "errors"'})
+    server = start_server("--store", tmp_path, "--store-poll", 0.1, "--http-workers", 1)
+    ask(server)
+    for number in "23":
+        save_version(tmp_path / "m", "code", number, "1 / 0")
+        wait_for(lambda: release(server)["versions"].get(number, {}).get("stopped"), "the gate")  # noqa: B023
+    assert ask(server) == 1
+
+
+def test_a_stream_is_replayed_and_the_setting_can_be_changed(server, tmp_path):
+    code = "def handle(data, context):\n    return data and [(str({}) for _ in 'ab')]"
+    old, new = (
+        write_files(tmp_path / str(len(each)), {"handler.py": code.format(each)}) for each in ("1", "1/0")
+    )
+    server.load("m", old, model_version=1, replay="off")
+    change(server, replay="errors")
+    assert server.invoke("m", json=0).text == "11"
+    assert "2" in server.load("m", new, model_version=2).json()["stopped"]
+
+
+def test_a_models_own_grpc_errors_stop_it(start_server, tmp_path):
+    (port,) = free_ports(1)
+    server = start_server("--multi-model", "--grpc-port", port, "--http-workers", 1)
+    server.load("m", project(tmp_path / "1"), model_version=1, replay="errors")
+    with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        channel.unary_unary("/obedient.Predictor/Predict")(b"\n\x011", timeout=30, wait_for_ready=True)
+    broken = project(tmp_path / "2", PREDICTOR.replace("eval(payload.text)", "1 / 0"))
+    assert "status 500" in server.load("m", broken, model_version=2).json()["stopped"]["2"]
+
+
+def test_weights_that_the_gate_refuses_leave_the_reason_and_can_be_tried_again(server, tmp_path):
+    for number in (1, 2):
+        save_version(tmp_path, "onnx", number)
+    server.load("m", tmp_path, default_version=1, replay="strict")
+    ask(server)
+    error_of(change(server, traffic="1:9,2:1"), 409)
+    assert "differs by 1" in release(server)["versions"]["2"]["stopped"]
+    assert change(server, traffic="1:9,2:1", replay_tolerance=5).status_code == 202
+    assert release(server)["versions"]["2"]["share"] == 0.1

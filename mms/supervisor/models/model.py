@@ -94,6 +94,11 @@ class Model:
     def family(self) -> "list[Model]":
         return [self, *self.companions.values()]
 
+    @property
+    def serves(self) -> bool:
+        """Its other versions go on when its own has failed."""
+        return any(each.status is ModelStatus.READY for each in self.family)
+
     def records(self) -> list[ModelRecord]:
         """Its own record, and then its companions'."""
         records = [own := self.record()]
@@ -140,6 +145,7 @@ class Model:
             notes=self.notes,
             slots=plan.slots if plan else 0,
             created=self._created,
+            fingerprints=wanted.fingerprints,
             restarts=self.pool.restarts if self.pool else 0,
             instances=[instance.record() for instance in self.instances],
         )
@@ -188,7 +194,7 @@ class Model:
 
     def changed_by(self, changes: dict[str, Any]) -> tuple[Registration, Plan]:
         """The arguments for `update`. Raises Error if it cannot take these settings."""
-        if not self.plan or self.status is not ModelStatus.READY:
+        if not self.plan or not self.serves:
             raise Unavailable(
                 f"Model {self.name} is {self.status}, and can be changed only once it is READY."
             )

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from mms.core.errors import Error
@@ -21,6 +21,7 @@ class EntryState:
     settings: dict[str, Any] = field(default_factory=dict)  # These were changed through the API.
     # A version that the replay gate has stopped leads to its files' fingerprint, and the reason.
     stopped: dict[str, list[str]] = field(default_factory=dict)
+    own_rule: dict[str, Any] = field(default_factory=dict)  # Its `mms.toml` had this when it was last read.
 
 
 class Registrations:
@@ -50,7 +51,7 @@ class Registrations:
     def put(self, registration: Registration) -> None:
         name = registration.name
         if registration.is_from_store:
-            self.put_entry(name, EntryState(registration.settings, self.entry(name).stopped))
+            self.put_entry(name, replace(self.entry(name), settings=registration.settings))
         elif registration.base and self._host.settings.state_dir:
             self._replace(self._entries | {registration.key: registration}, self._store)
 

@@ -48,6 +48,8 @@ class Registry:
             return [self.models[name]]
         if found := [each for each in named if version in (None, each.version)]:
             return found
+        if found := [each for each in named if each.plan and version in each.plan.folder_versions]:
+            return found
         raise NoSuchModel(
             f"Model {name}{f' version {version}' if version else ''} is not loaded yet.", name=name
         )

@@ -4,12 +4,13 @@ import dataclasses
 
 from mms.client import versions
 from mms.core import logs
-from mms.core.errors import Error
+from mms.core.errors import BadRequest, Error
 from mms.ipc.plan import Plan
 from mms.ipc.state import ModelRecord, ModelStatus
+from mms.settings.model import ModelSettings
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.registry import Registry
-from mms.supervisor.policy.loading import Listing
+from mms.supervisor.policy.loading import ASYNCHRONOUS, SYNCHRONOUS, Listing
 from mms.supervisor.releases import companions
 from mms.supervisor.releases.companions import Companions
 from mms.supervisor.releases.replay import FailedReplay, ReplayGate
@@ -26,6 +27,10 @@ class Arrival:
     async def before_start(self, model: Model, plan: Plan) -> Plan:
         """A model that is listed while it loads must be kept from requests by the time that it is ready."""
         is_new = model.policy.needs_free_name and bool(plan.version and self._serving(model))
+        if is_new and not plan.settings.replay:
+            plan = _with_gate_of(plan, self._serving(model))
+        if model.policy in (SYNCHRONOUS, ASYNCHRONOUS) and not model.registration.version:
+            _check_weights(plan)
         model.is_on_trial = is_new and plan.replay != "off" and plan.settings.pin != plan.version
         return plan
 
@@ -53,6 +58,8 @@ class Arrival:
                     raise  # Only the old model has what serves now.
                 model.registration = dataclasses.replace(model.registration, stopped=stopped)
                 await self._load_companions(model)
+        if passed := self._candidates(model):
+            await self._gate.hand_over(model, passed[-1], recent)
         model.is_on_trial = False
         model.changed()
         if model.policy.stored and self._registry.is_listed(model):
@@ -77,3 +84,19 @@ class Arrival:
             )
         except Error as error:  # Its share goes to the others.
             logs.for_model(model.name).warning(error.message)
+
+
+def _with_gate_of(plan: Plan, serving: list[Model]) -> Plan:
+    """A gate that was set for a name holds for its next version too."""
+    for old in (each.plan.settings for each in reversed(serving) if each.plan and each.plan.settings.replay):
+        is_default = plan.settings.replay_tolerance == ModelSettings.replay_tolerance
+        tolerance = (old if is_default else plan.settings).replay_tolerance
+        settings = dataclasses.replace(plan.settings, replay=old.replay, replay_tolerance=tolerance)
+        return dataclasses.replace(plan, settings=settings)
+    return plan
+
+
+def _check_weights(plan: Plan) -> None:
+    known = [*plan.folder_versions] or [*map(str, sorted(plan.servables.get(plan.name, ())))]
+    if known and (unknown := [each for each in plan.settings.weights if each not in known]):
+        raise BadRequest(f"traffic names version {unknown[0]}, and the model has {', '.join(known)}")

@@ -7,20 +7,20 @@ from typing import Any
 
 from mms.client import versions
 from mms.core import logs
-from mms.core.errors import BadRequest, Conflict, NotLoaded
-from mms.core.versions import NO_SHADOW
+from mms.core.errors import BadRequest, Conflict, Error, Exhausted, NotLoaded, Unavailable
+from mms.core.versions import NO_SHADOW, NO_VERSION
 from mms.ipc.frames import Header
+from mms.ipc.samples import Sample
 from mms.ipc.state import ModelRecord, ModelStatus
 from mms.settings.model import RULE_SETTINGS, ModelSettings, read_overrides
 from mms.supervisor.models.admission import Admission
 from mms.supervisor.models.model import Model
-from mms.supervisor.models.registrations import EntryState
 from mms.supervisor.models.registry import Registry
 from mms.supervisor.policy.loading import RELOADED
 from mms.supervisor.releases import companions
 from mms.supervisor.releases.arrival import records_of
 from mms.supervisor.releases.companions import Companions
-from mms.supervisor.releases.replay import ReplayGate
+from mms.supervisor.releases.replay import FailedReplay, ReplayGate
 from mms.supervisor.store.store import Store
 
 
@@ -42,6 +42,8 @@ class Changes:
     async def update(self, name: str, version: str | None, changes: dict[str, Any], wait: bool) -> None:
         async with self._turns.setdefault(name, asyncio.Lock()):
             models = self._registry.require(name, version)
+            if changes.get("version_policy") == "pinned" and version not in (None, NO_VERSION):
+                changes = {"default_version": version} | changes
             if changes.keys() & RULE_SETTINGS:
                 await self._change_rule(name, models, changes)
             else:
@@ -53,17 +55,19 @@ class Changes:
     async def rollback(self, name: str) -> Header:
         async with self._turns.setdefault(name, asyncio.Lock()):
             records = records_of(models := self._registry.require(name, None))
-            current, known = [*versions.shares(records, name)][-1], versions.known(records, name)
-            failed = {
-                each.version for each in records if each.status != ModelStatus.READY and not each.is_companion
-            }
-            unusable = failed | versions.stopped_of(records).keys()
-            if not (lower := [each for each in known[: known.index(current)] if each not in unusable]):
-                raise Conflict(
-                    f"Model {name} answers with version {current}, and has none below it to go back to."
-                )
-            await self._change_rule(name, models, {"default_version": lower[-1]})
-        return {"from": current, "to": lower[-1]}
+            current, lower = versions.rollback_order(records, name)
+            errors: list[Error] = []
+            for version in lower:
+                try:
+                    await self._change_rule(name, models, {"default_version": version})
+                except (Conflict, Exhausted, Unavailable):
+                    raise
+                except Error as error:  # A folder shows that it is broken only when it is loaded.
+                    errors.append(error)
+                else:
+                    return {"from": current, "to": version}
+        cause = f"Model {name} answers with version {current}, and has none below it to go back to."
+        raise errors[0] if errors else Conflict(cause)
 
     async def load_version(self, name: str, version: str) -> None:
         """Start to load a folder's version for a request that names it."""
@@ -84,7 +88,7 @@ class Changes:
         rule = {key: value for key, value in changes.items() if key in RULE_SETTINGS}
         pin, ready = (
             rule.get("default_version"),
-            [each for each in models if each.status is ModelStatus.READY],
+            [each for each in models if each.serves],
         )
         if reloaded := next((each for each in models if self._needs_reload(each, pin)), None):
             await self._reload(reloaded, changes, pin)
@@ -132,7 +136,22 @@ class Changes:
                     recent = await self._gate.recent(
                         (one for each in after for one in each.family), answering
                     )
-                    await self._gate.check(model, version, plan.settings, recent)
+                    await self._replay(model, version, plan.settings, recent)
+
+    async def _replay(
+        self, model: Model, version: str, settings: ModelSettings, recent: list[Sample]
+    ) -> None:
+        if recent and not model.version:  # A crash must not reach the callers of its other versions.
+            await self._companions.load(model, [version])
+        try:
+            await self._gate.check(model.companions.get(version, model), version, settings, recent)
+        except FailedReplay as failure:
+            owner = model.owner or model
+            stopped = owner.registration.stopped | {version: failure.reason}
+            owner.registration = dataclasses.replace(owner.registration, stopped=stopped)
+            owner.changed()
+            self._registry.stored.put(owner.registration)
+            raise
 
     def _needs_reload(self, model: Model, pin: str | None) -> bool:
         """Whether only a new load of its files can bring the pinned version."""
@@ -159,7 +178,9 @@ class Changes:
         earlier = stored.entry(old.name)
         marks = {key: value for key, value in earlier.stopped.items() if key != pin}
         model.registration = dataclasses.replace(old, settings=old.settings | changes)
-        stored.put_entry(old.name, EntryState(model.registration.settings, marks))
+        stored.put_entry(
+            old.name, dataclasses.replace(earlier, settings=model.registration.settings, stopped=marks)
+        )
         try:
             await self._store.reload(model)
         except BaseException:
@@ -176,7 +197,7 @@ class Changes:
             if model.policy.evictable:
                 entry = self._registry.stored.entry(name)
                 marks = {key: value for key, value in entry.stopped.items() if key not in released}
-                self._registry.stored.put_entry(name, EntryState(entry.settings, marks))
+                self._registry.stored.put_entry(name, dataclasses.replace(entry, stopped=marks))
 
     def _apply(self, planned: dict[Model, dict[str, Any]], also_unready: bool = False) -> None:
         """A model that is not ready keeps a rule for its next load."""
@@ -184,7 +205,7 @@ class Changes:
             (each, changes, *each.changed_by(changes))
             for model, changes in planned.items()
             for each in model.family
-            if each.status is ModelStatus.READY or not (also_unready or each.owner)
+            if each.status is ModelStatus.READY or not (also_unready or each.owner or model.serves)
         ]
         for model, changes in planned.items():
             if model.status is not ModelStatus.READY:

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from mms.catalog import RECENT
 from mms.client.link import Link, never
@@ -14,7 +15,7 @@ from mms.core import logs
 from mms.core.errors import DeadlineExceeded, Error, from_wire
 from mms.core.versions import UNVERSIONED
 from mms.ipc import samples
-from mms.ipc.messages import NOT_TRAFFIC, Request, pack_request
+from mms.ipc.messages import Request, pack_request
 from mms.ipc.paths import Paths
 from mms.ipc.samples import Sample, Verdict
 from mms.ipc.state import InstanceState
@@ -43,17 +44,18 @@ class ReplayGate:
         found: list[Sample] = []
         for socket in (each for model in serving for each in self._sockets(model)):
             if len(found) < _MAX_SAMPLES:
-                request = Request(
-                    operation=RECENT, deadline=time.monotonic() + _FETCH_S, version_name=NOT_TRAFFIC
-                )
-                with contextlib.suppress(
-                    Error, OSError
-                ):  # An instance that is stuck or gone has none to give.
-                    given = samples.unpack(await asyncio.to_thread(_ask, socket, request))
-                    found += (
-                        each for each in given if (each.request.version_name or UNVERSIONED) in versions
-                    )
+                given = samples.unpack(await _exchange(socket, b""))
+                found += (each for each in given if (each.request.version_name or UNVERSIONED) in versions)
         return found[:_MAX_SAMPLES]
+
+    async def hand_over(self, model: Model, version: str, recent: list[Sample]) -> None:
+        """The next version is then tried too, even if no request comes in between."""
+        kept = [
+            Sample(replace(request, version_name=version), reply if request.version_name == version else None)
+            for request, reply in recent
+        ]
+        for socket in [each for one in model.family for each in self._sockets(one)][:1] if kept else ():
+            await _exchange(socket, b"".join(each.pack() for each in kept))
 
     async def check(self, model: Model, version: str, settings: ModelSettings, recent: list[Sample]) -> None:
         """`model` holds the version. Raises FailedReplay."""
@@ -92,6 +94,15 @@ class ReplayGate:
 
     def _sockets(self, model: Model) -> list[str]:
         return [self._paths.socket(each.id) for each in model.instances if each.state is InstanceState.READY]
+
+
+async def _exchange(socket: str, handed_over: bytes) -> bytes:
+    """An instance's recent requests. One that is stuck or gone has none to give."""
+    request = samples.internal_request(RECENT, handed_over, time.monotonic() + _FETCH_S)
+    try:
+        return await asyncio.to_thread(_ask, socket, request)
+    except (Error, OSError):
+        return b""
 
 
 def _ask(socket: str, request: Request) -> bytes:

@@ -1,7 +1,9 @@
 """Remembers the versions of an entry that the replay gate has stopped, for as long as their files stay."""
 
+from dataclasses import replace
+
 from mms import sources
-from mms.supervisor.models.registrations import EntryState, Registrations
+from mms.supervisor.models.registrations import Registrations
 
 
 def reasons(stored: Registrations, name: str, snapshot: sources.Snapshot) -> dict[str, str]:
@@ -11,7 +13,7 @@ def reasons(stored: Registrations, name: str, snapshot: sources.Snapshot) -> dic
 
 def keep(stored: Registrations, name: str, snapshot: sources.Snapshot, stopped: dict[str, str]) -> None:
     marks = {version: [_fingerprint(snapshot, version), reason] for version, reason in stopped.items()}
-    stored.put_entry(name, EntryState(stored.entry(name).settings, marks))
+    stored.put_entry(name, replace(stored.entry(name), stopped=marks))
 
 
 def _fingerprint(snapshot: sources.Snapshot, version: str) -> str:

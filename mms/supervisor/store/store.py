@@ -25,7 +25,7 @@ from mms.supervisor.models.registry import Registry
 from mms.supervisor.policy.loading import FROM_STORE
 from mms.supervisor.releases.replay import FailedReplay
 from mms.supervisor.resources.shortages import RETRY_AFTER_S, RecentFailures, as_load_error
-from mms.supervisor.store import stopped, views
+from mms.supervisor.store import rules, stopped, views
 from mms.supervisor.store.catalogue import Catalogue
 from mms.supervisor.store.disk import Copy, Disk
 from mms.supervisor.tasks import background
@@ -224,9 +224,17 @@ class Store:
                 marks.pop(
                     next(iter(views.versions_in(copy.folder)), ""), None
                 )  # Any change may have mended it.
-            for view in views.views(copy.folder, fall_back=not old):
+            ruled = rules.settle(stored, name, copy.folder, old)
+            for view in views.views(copy.folder, not old, ruled):
                 settings = stored.entry(name).settings  # What PUT has changed stays.
-                wanted = Registration(name, snapshot.url, settings, stopped=marks, store_copy=str(view))
+                wanted = Registration(
+                    name,
+                    snapshot.url,
+                    settings,
+                    stopped=marks,
+                    store_copy=str(view),
+                    fingerprints=_fingerprints(snapshot),
+                )
                 try:
                     model = await self._admission.load(wanted, FROM_STORE, replaces=old)
                 except (Exhausted, Unavailable, Conflict):
@@ -302,6 +310,13 @@ class Store:
                 _set_reload_error(model, error.message)
                 was_short = isinstance(error, Exhausted)
             self._tried[name] = _Attempt(snapshot.fingerprint, was_short)
+
+
+def _fingerprints(snapshot: sources.Snapshot) -> dict[str, str]:
+    """A change to the settings alone makes no other model."""
+    whole = replace(snapshot, files=tuple(each for each in snapshot.files if each.path != "mms.toml"))
+    numbered = {name: each for name, each in snapshot.subfolders().items() if name.isdecimal()}
+    return {name: each.fingerprint for name, each in ({"": whole} | numbered).items()}
 
 
 def _set_reload_error(model: Model, message: str | None) -> None:

@@ -1,6 +1,7 @@
 """Ways to load an entry whose numbered versions may not all work."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from mms.loading import layout
@@ -13,19 +14,29 @@ def versions_in(folder: Path) -> list[str]:
     return numbered_folders(layout.unwrapped(folder))
 
 
-def views(folder: Path, fall_back: bool) -> Iterator[Path]:
-    """Yield all versions, and then the highest alone. With `fall_back`, go on likewise from lower ones."""
+def views(folder: Path, fall_back: bool, ruled: Collection[str]) -> Iterator[Path]:
+    """Yield all versions, and then fewer. With `fall_back`, go on likewise from lower ones.
+
+    The `ruled` versions have a pin or a weight. Only with `fall_back` may a view lack them, as a last resort.
+    """
     yield folder
     versions = versions_in(folder)
-    for start in range(min(len(versions), 1 + _MAX_FALLBACKS if fall_back else 1)):
-        if start:
-            yield _without(folder, versions[:start], f"from-{start}")
-        if start + 1 < len(versions):
-            yield _without(folder, versions[:start] + versions[start + 1 :], f"only-{start}")
+    needed = [each for each in versions if str(int(each)) in ruled]
+    starts = range(min(len(versions), 1 + _MAX_FALLBACKS if fall_back else 1))
+    # The second is often a bad upload that the highest was meant to mend.
+    kept = [
+        each
+        for at in starts
+        for each in (versions[at:], versions[at:][:1] + versions[at + 2 :], [versions[at]])
+    ]
+    choices = [{*each, *needed} for each in kept] + ([set(each) for each in kept] if fall_back else [])
+    for hidden in dict.fromkeys(tuple(each for each in versions if each not in one) for one in choices):
+        if hidden:
+            yield _without(folder, hidden)
 
 
-def _without(folder: Path, hidden: list[str], label: str) -> Path:
-    view = folder.with_name(label)
+def _without(folder: Path, hidden: tuple[str, ...]) -> Path:
+    view = folder.with_name(f"without-{zlib.crc32(ascii(hidden).encode()):08x}")
     if not view.exists():
         view.mkdir()
         for child in layout.unwrapped(folder).iterdir():
