@@ -50,7 +50,7 @@ def rollback_order(models: list[ModelRecord], name: str) -> tuple[str, list[str]
     current = (weighted or [*shares(models, name)])[-1]
     failed = {each.version for each in models if each.status != ModelStatus.READY and not each.is_companion}
     lower = [each for each in every[: every.index(current)] if each not in failed and each not in stopped]
-    return current, sorted(lower[::-1], key=lambda each: each not in weighted)
+    return current, sorted(lower, key=weighted.__contains__)[::-1]
 
 
 def decider_of(models: list[ModelRecord]) -> ModelRecord | None:

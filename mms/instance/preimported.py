@@ -67,7 +67,9 @@ def imported_since(count: int, wanted_by: Preimports) -> list[str]:
     names = [name for name, module in newest if _is_library(name, module, folders)]
     sizes = collections.Counter(map(packages.package_of, names))
     wanted = {name for name, size in sizes.items() if name in roots or size >= _HEAVY_MODULES}
-    return [name for name in names if packages.package_of(name) in (wanted if spec.libraries else sizes)]
+    # A small package is not worth a second template beside one that is large already.
+    worthwhile = wanted if spec.libraries or spec.runtime else sizes.keys()
+    return [name for name in names if packages.package_of(name) in worthwhile]
 
 
 def _is_library(name: str, module: object, folders: list[str]) -> bool:

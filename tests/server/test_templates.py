@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.packing import write_files
+from tests.support.packing import with_script, write_files
 from tests.support.system import MMS, wait_for
 from tests.support.wheels import OFFLINE_PIP, build_wheel
 
@@ -173,3 +173,11 @@ def test_check_says_how_it_started(site, tmp_path):
     write_files(tmp_path, {"handler.py": f"import heavy\n{HANDLE}"})
     result = subprocess.run([MMS, "check", tmp_path], env=os.environ | site, capture_output=True, text=True)
     assert "forked from a template with heavy" in result.stdout, result.stderr
+
+
+def test_a_script_that_imports_requests_needs_no_second_template(server, models, tmp_path):
+    script = "import requests\ndef input_handler(data, context):\n    return data.read()"
+    folder = with_script(models / "half", tmp_path / "scripted", script)
+    for name in ("first", "second"):
+        server.load(name, folder)
+        assert server.workers(name)[0]["start"] == "forked from a template with tensorflow"

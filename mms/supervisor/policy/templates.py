@@ -10,6 +10,7 @@ from mms.system.packages import package_of
 # Importing these changes nothing for other code, so they do not set a model's template apart.
 _COMMON = frozenset(
     {"numpy", "joblib", "cloudpickle", "requests", "yaml", "PIL", "six", "tqdm", "falcon", "grpc", "orjson"}
+    | {"urllib3", "certifi", "idna", "charset_normalizer", "chardet"}  # requests imports these.
 )
 _MAX_LEARNED = 256
 
