@@ -3,8 +3,9 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from benchmarks.models import Model, python_model, saved_model
+from benchmarks.models import Model, library_model, python_model, saved_model
 from benchmarks.scenario import Effort, Metric, Samples, Scenario, Target, rate
 from benchmarks.servers.base import Server
 from benchmarks.servers.mms import MmsWithoutReleases
@@ -16,8 +17,12 @@ MODELS: dict[str, Callable[[], Model]] = {
 }
 NOW = {name: Metric(f"{name} with no rule, 32 connections", "requests/s") for name in MODELS}
 BEFORE = {name: Metric(f"{name}, before versions had rules", "requests/s") for name in MODELS}
-ALONE = Metric("p99 of one caller of a dense model", "ms")
-SHADOWED = Metric("the same with a shadow", "ms")
+WATCHED: dict[str, Callable[[], Model]] = {
+    "a forest": lambda: replace(library_model("forest"), has_handler=False),
+    "a dense model": lambda: saved_model("dense"),
+}
+ALONE = {name: Metric(f"p99 of one caller of {name}", "ms") for name in WATCHED}
+SHADOWED = {name: Metric(f"p99 of one caller of {name}, with a shadow", "ms") for name in WATCHED}
 
 
 def measure(server: Server, effort: Effort) -> Samples:
@@ -30,27 +35,31 @@ def measure(server: Server, effort: Effort) -> Samples:
                 {NOW[name]: rate(server.traffic(model)), BEFORE[name]: rate(earlier.traffic(model))}
             )
 
-    # Each version computes on one core, so the other is idle but for the front end and the load generator.
-    dense = replace(saved_model("dense"), settings={"intra_op_threads": 1, "default_version": 1})
-    shutil.copytree((folder := server.stage(dense)) / "1", folder / "2")
-    server.load(dense)
+    for name, make in WATCHED.items():
+        # Each version computes on one core, and the other has only the front end and the load generator.
+        model = replace(make(), settings={"intra_op_threads": 1, "default_version": 1})
+        folder = server.stage(model)
+        if model.file:
+            (folder / "1").mkdir()
+            (folder / model.file.name).rename(folder / "1" / model.file.name)
+        shutil.copytree(folder / "1", folder / "2")
+        server.load(model)
+        alone, shadowed = (partial(_p99_ms, server, model, each) for each in ("none", "2"))
+        yield from effort.interleave({ALONE[name]: alone, SHADOWED[name]: shadowed})
 
-    def p99_ms(shadow: str, seconds: int) -> float:
-        call("PUT", f"{server.url}/models/{dense.name}?shadow={shadow}&synchronous=true")
-        return server.traffic(dense).run(1, seconds).p99_ms
 
-    yield from effort.interleave(
-        {ALONE: lambda seconds: p99_ms("none", seconds), SHADOWED: lambda seconds: p99_ms("2", seconds)}
-    )
+def _p99_ms(server: Server, model: Model, shadow: str, seconds: int) -> float:
+    call("PUT", f"{server.url}/models/{model.name}?shadow={shadow}&synchronous=true")
+    return server.traffic(model).run(1, seconds).p99_ms
 
 
 SCENARIO = Scenario(
     "releases",
     "Releases",
     measure,
-    metrics=(*NOW.values(), *BEFORE.values(), ALONE, SHADOWED),
+    metrics=(*NOW.values(), *BEFORE.values(), *ALONE.values(), *SHADOWED.values()),
     targets=(
         *(Target(NOW[name], at_least=0.97, baseline=BEFORE[name]) for name in MODELS),
-        Target(SHADOWED, at_most=1.1, baseline=ALONE),
+        *(Target(SHADOWED[name], at_most=1.1, baseline=ALONE[name]) for name in WATCHED),
     ),
 )

@@ -129,6 +129,8 @@ def cast(array: Tensor, name: str, dtype: str) -> Tensor:
 
 def _cast(array: Tensor, dtype: str) -> Tensor:
     """Floats may round, as they do when read from text. Nothing else may change."""
+    if array.dtype.kind in "biuf" and array.dtype.type is getattr(np, dtype, None) and array.dtype.isnative:
+        return np.asarray(array, order="C")
     if array.dtype.kind not in ("SU" if dtype == "string" else "biufc" if "complex" in dtype else "biuf"):
         raise TypeError
     if dtype == "string":
@@ -158,7 +160,9 @@ def write(tensor: Tensor) -> bytes:
 
 
 def widen(tensor: Tensor) -> Tensor:
-    return tensor.astype(np.float32) if tensor.dtype.name in ("float16", "bfloat16") else tensor
+    # The size is asked first, because NumPy takes microseconds to make a dtype's name.
+    is_half = tensor.itemsize == 2 and tensor.dtype.name in ("float16", "bfloat16")
+    return tensor.astype(np.float32) if is_half else tensor
 
 
 def _objects(items: list[Any], shape: tuple[int, ...]) -> Tensor:
