@@ -6,7 +6,7 @@ FUZZ_SECONDS ?= 150
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: check-image check-deploy check-models install run test soak fuzz bench lint lock docs protos
+.PHONY: check-image check-deploy check-models check-page install run test soak fuzz bench lint lock docs protos
 
 install: $(VENV)/.installed
 
@@ -16,7 +16,7 @@ run: $(VENV)/.installed
 # The tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile the package anew.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q mms
-	$(BIN)/pytest -n 2 --dist loadfile -m "not heavy"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not heavy" --ignore tests/ui
 
 soak: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.soak --seconds $(SOAK_SECONDS) --seed $(SOAK_SEED)
@@ -39,6 +39,10 @@ check-deploy: $(VENV)/.installed-dev $(VENV)/.installed-clients
 # The tests that import large frameworks or other servers' clients. They download MiniLM and DistilBERT.
 check-models: $(VENV)/.installed-frameworks $(VENV)/.installed-clients
 	MMS_TEST_FRAMEWORKS=1 $(BIN)/pytest -n 2 --dist loadfile -m heavy
+
+# Needs Chromium.
+check-page: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 tests/ui
 
 # Builds the CPU image from the last commit, and runs it. Needs root, buildah, debootstrap, bubblewrap and curl.
 check-image: $(VENV)/.installed-dev

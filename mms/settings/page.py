@@ -11,6 +11,14 @@ _INTRODUCTION = """\
 
 <!-- Generated from the declarations in mms/settings/ by `make docs`. -->
 
+This is the reference for every setting. Some belong to the server, and the others can also differ for each model.
+These two commands do the same:
+
+```sh
+mms serve --multi-model --timeout 10
+MMS_TIMEOUT=10 mms serve --multi-model
+```
+
 A setting such as `port_range` comes from the first of these that has it:
 
 1. the flag of `mms serve`: `--port-range`;
