@@ -146,10 +146,10 @@ class Control:
         models = self._registry.require(name, version)
         for model in models if version not in (None, NO_VERSION) else ():
             is_folder = bool(model.plan and model.plan.folder_versions)
-            if is_folder and versions.shares(model.records(), name).keys() != {version}:
+            if is_folder and {*versions.shares(model.records(), name), model.version} != {version}:
                 raise Conflict(
-                    f"Version {version} is a folder of model {name}, and another of its folders gets"
-                    " requests. They can only be unloaded together, by the name alone."
+                    f"Version {version} is a folder of model {name}, which has others in use."
+                    " They can only be unloaded together, by the name alone."
                 )
         await asyncio.gather(*map(self._registry.remove, models))
         logs.for_model(name).info("unloaded")

@@ -37,7 +37,8 @@ def test_a_rollback_skips_a_folder_that_cannot_load(server, tmp_path):
     start_with(broken, "1 / 0")
     server.load("m", tmp_path)
     assert (roll_back(server), ask(server)) == ("1", 1)
-    assert "unloaded together" in error_of(server.request("DELETE", "/models/m/3"), 409)
+    for version in (1, 3):
+        assert "unloaded together" in error_of(server.request("DELETE", f"/models/m/{version}"), 409)
     assert server.request("PUT", "/models/m/1?min_worker=2&synchronous=true").status_code == 200
     assert len(server.workers("m")) == 2
 
@@ -90,6 +91,23 @@ def test_a_pin_outlasts_a_broken_upload_and_the_next(start_server, tmp_path):
     assert ask(server) == 3
     (entry / "mms.toml").write_text('default_version = "1"')
     wait_for(lambda: ask(server) == 1, "the file's newer rule")
+
+
+def test_a_files_rule_replaces_a_pin_only_if_it_loads_and_is_no_shadow(start_server, tmp_path):
+    for number in (1, 2, 3):
+        save_version(entry := tmp_path / "m", "code", number)
+    server = start_server("--store", tmp_path, "--store-poll", 0.1, "--http-workers", 1)
+    change(server, default_version=1)
+    (entry / "mms.toml").write_text('shadow = "2"')
+    wait_for(lambda: release(server)["shadow"], "the reload")
+    assert ask(server) == 1
+
+    start_with(entry / "3", "1 / 0")
+    (entry / "mms.toml").write_text('default_version = "3"')
+    wait_for(lambda: "the old one stays" in server.log, "the upload to fail")
+    (entry / "mms.toml").unlink()
+    server.unload("m")
+    assert ask(server) == 1
 
 
 def test_a_job_ends_sooner_than_mix_two_uploads(start_server, tmp_path):

@@ -1,5 +1,7 @@
 """What a person does on the page."""
 
+from playwright.sync_api import expect
+
 ECHO = "def handle(data, context):\n    return data and [each['body'] for each in data]\n"
 
 
@@ -20,10 +22,11 @@ def confirm(page, verb):
     button(page.get_by_role("dialog"), verb).click()
 
 
-def send(page, body=None):
+def send(page, body=None, outcome="200 OK"):
     if body:
         page.get_by_label("Request body").fill(body)
     button(page, "Send").click()
+    expect(page.locator("#outcome")).to_contain_text(outcome)
     return page.locator("#reply")
 
 

@@ -119,7 +119,7 @@ def test_a_single_model_server_with_a_token(start_server, visit, echo):
     server.stop()
     page.clock.fast_forward(2000)
     expect(page.locator("#banner")).to_contain_text("The server cannot be reached.")
-    expect(send(page)).to_have_text("The server cannot be reached.")
+    expect(send(page, outcome="No complete reply")).to_have_text("The server cannot be reached.")
 
 
 def test_looking_at_the_store_loads_nothing(start_server, visit, echo):

@@ -17,7 +17,7 @@ def test_a_release_from_shadow_to_rollback(server, visit, tmp_path):
     for number in (1, 2):
         save_version(tmp_path / "m", "tensorflow", number)
     server.load("m", tmp_path / "m")
-    page = visit(server, "status of 40[09]", "/ui#model=m")
+    page = visit(server, "status of 409", "/ui#model=m")
     expect(page.locator("#models small")).to_have_text("SavedModel · v1, v2")
     expect(shares(page)).to_have_text(["0%", "100%"])
     send(page)
@@ -36,7 +36,7 @@ def test_a_release_from_shadow_to_rollback(server, visit, tmp_path):
 
     page.get_by_label("Weight of v1").fill("0")
     button(page, "Set weights").click()
-    expect(page.locator("#release-error")).to_contain_text("traffic")
+    expect(page.locator("#release-error")).to_contain_text("a weight above 0")
     page.get_by_label("Weight of v1").fill("90")
     page.get_by_label("Weight of v2").fill("10")
     page.keyboard.press("Enter")
@@ -49,6 +49,20 @@ def test_a_release_from_shadow_to_rollback(server, visit, tmp_path):
     assert release(server)["pin"] == "1"
     confirm(page, "Roll back")
     expect(page.locator("#notice")).to_contain_text("none below it")
+
+
+def test_code_in_numbered_folders_on_a_narrow_screen(server, visit, tmp_path):
+    for number in (1, 2):
+        save_version(tmp_path / "m", "code", number)
+    server.load("m", tmp_path / "m")
+    page = visit(server, path="/ui#model=m")
+    page.set_viewport_size({"width": 390, "height": 800})
+    confirm(page, "Roll back")
+    expect(shares(page)).to_have_text(["100%", "0%"])
+    expect(send(page, '{"instances": [0]}', "200 OK · v1")).to_contain_text("[1]")
+    assert page.locator("#detail").evaluate("panel => panel.scrollWidth <= panel.clientWidth")
+    button(page, "Unload").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Unload m (v1, v2)?")
 
 
 def test_a_stopped_version_says_why(server, visit, tmp_path):

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.released.models import save_adder
 from tests.support.packing import write_files
 from tests.support.system import ROOT, wait_for
-from tests.ui.actions import button, figure, send, take_reading
+from tests.ui.actions import ECHO, button, figure, send, take_reading
 
 
 def test_the_command_sends_what_the_box_holds(server, visit, echo):
@@ -83,3 +83,21 @@ def test_a_workflow_offers_what_its_first_model_takes(server, visit, tmp_path):
     expect(page.locator("#steps")).to_have_text("out = add(add(in))")
     expect(page.locator("#guess")).to_be_hidden()
     expect(send(page)).to_contain_text("11")
+
+
+def test_the_panel_follows_a_restart_of_the_server(start_server, visit, tmp_path):
+    old, new = (
+        write_files(tmp_path / word, {"handler.py": f"{ECHO}for _ in range({count}): print('{word}')"})
+        for word, count in (("old", 50), ("new", 1))
+    )
+    server = start_server("--multi-model", "--http-workers", 1)
+    server.load("m", old)
+    page = visit(server, "net::ERR_|status of 50[03]", "/ui#model=m")
+    expect(page.locator("#output")).to_contain_text("old")
+    server.stop()
+    again = start_server("--multi-model", "--http-workers", 1, "--port", server.port, wait=False)
+    again.url = server.url
+    again.wait_until_healthy()
+    again.load("m", new)
+    expect(page.locator("#output")).to_contain_text("new")
+    expect(page.locator("#output")).not_to_contain_text("old")

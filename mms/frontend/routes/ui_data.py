@@ -74,7 +74,7 @@ def _in_brief(model: ModelRecord) -> dict[str, Any]:
         "created": model.created,
         "version": model.version,
         "path": f"{model.name}/{model.version if has_version_in_key else NO_VERSION}",
-        "folders": [] if model.version else model.servables.get(model.name, []),
+        "folders": model.folder_versions if model.version else model.servables.get(model.name, []),
         "status": model.status,
         "kind": " + ".join(filter(None, (runtime, CONVENTIONS[model.convention].title))),
         "hasUserCode": Trait.USER_CODE in model.traits,

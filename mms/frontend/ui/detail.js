@@ -89,7 +89,7 @@ export class Detail {
     for (const [id, isVisible] of Object.entries(visible)) byId(id).hidden = !isVisible;
     this.#showTraffic(model, load, full?.release);
     this.#versions.show(model.name, full?.release, isMultiModel);
-    this.#interface.show(model, load);
+    this.#interface.show(model, load, key === this.key);
     if (full) this.#showDescription(full);
   }
 
@@ -114,7 +114,8 @@ export class Detail {
 
   #unload(load, loads) {
     const others = loads.filter((each) => each !== load && !each.isCompanion);
-    const which = others.length ? ` (${labelOf(load).toLowerCase()})` : "";
+    const going = load.folders.length > 1 ? load.folders.map((each) => `v${each}`).join(", ") : labelOf(load).toLowerCase();
+    const which = others.length || load.folders.length > 1 ? ` (${going})` : "";
     const effect = "Requests that it has accepted will finish, and then its processes will end.";
     confirm({ question: `Unload ${load.name}${which}?`, effect, verb: "Unload" }, async () => {
       const unloading = call("DELETE", `models/${load.path}`);

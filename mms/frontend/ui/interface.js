@@ -13,15 +13,15 @@ function whyGuessed(load) {
     : "This body is a guess, because no short JSON fits the model's inputs.";
 }
 
-function requestsFor(model, load, { models, sample }) {
+function requestsFor({ model, load, isNamed }, { models, sample }) {
   const own = sample ?? models.find((each) => each.name === model.name)?.sample;
   const request = (path, body) => ({ path, body: body ?? GUESS, note: body ? "" : whyGuessed(load) });
-  // With several loads, the name alone could lead to another than the one that is shown.
-  const isAlone = model.loads.length < 2;
-  const requests = [request(`predictions/${isAlone ? model.name : load.path}`, own)];
-  for (const folder of load?.folders.length > 1 ? load.folders : []) {
-    requests.push(request(`predictions/${model.name}/${folder}`, own));
-  }
+  const [byName, isAlone] = [`predictions/${model.name}`, model.loads.length < 2];
+  // The name alone follows the model's rule, which may lead to another load than the one that is shown.
+  const paths = isAlone ? [byName] : [byName, `predictions/${load.path}`];
+  if (isNamed) paths.reverse();
+  if (load?.folders.length > 1) paths.push(...load.folders.map((each) => `${byName}/${each}`));
+  const requests = paths.map((path) => request(path, own));
   // A handler may want another format than the signature's. These routes enter below it.
   const number = load?.version ?? load?.folders.at(-1);
   if (isAlone || /^\d+$/.test(number)) {
@@ -34,6 +34,7 @@ function requestsFor(model, load, { models, sample }) {
 export class Interface {
   #known = UNKNOWN;
   #askedFor = null; // This is the `created` of a load, so each new load is asked anew.
+  #shown;
   #signal;
   #onRequests;
 
@@ -46,8 +47,10 @@ export class Interface {
     setText(byId("signature-note"), "");
   }
 
-  async show(model, load) {
-    this.#render(model, load);
+  /** `isNamed` says that the operator has chosen this load among several. */
+  async show(model, load, isNamed) {
+    this.#shown = { model, load, isNamed };
+    this.#render();
     if (load?.status !== "READY" || this.#askedFor === load.created) return;
     const signal = this.#signal;
     const isCurrent = () => !signal.aborted && this.#askedFor === load.created;
@@ -62,10 +65,10 @@ export class Interface {
       [this.#known, this.#askedFor] = [UNKNOWN, null]; // The next refresh tries again.
       setText(byId("signature-note"), error.message);
     }
-    this.#render(model, load);
+    this.#render();
   }
 
-  #render(model, load) {
+  #render() {
     const { models, steps } = this.#known;
     const ports = models.flatMap(({ name, ports }) =>
       ports.map((each) => ({ ...each, group: models.length > 1 ? `${name}: ${each.signature}` : each.signature })),
@@ -77,6 +80,6 @@ export class Interface {
     setText(byId("steps"), steps.join("\n"));
     byId("signature").hidden = !ports.length && !byId("signature-note").textContent;
     byId("workflow").hidden = !steps.length;
-    this.#onRequests(requestsFor(model, load, this.#known));
+    this.#onRequests(requestsFor(this.#shown, this.#known));
   }
 }

@@ -60,17 +60,28 @@ class Row {
 
 export class Jobs {
   #rows = new Map();
+  #isReading = false;
   #onChange;
 
   constructor(onChange) {
     this.#onChange = onChange;
   }
 
+  /** Jobs have a process of their own, whose trouble is shown here and holds up nothing else. */
   async refresh(hasJobs) {
-    const { jobs } = hasJobs ? await read("jobs", { limit: MOST_JOBS }) : { jobs: [] };
-    byId("jobs").hidden = !jobs.length;
-    this.#rows = new Map(jobs.map(({ job_id: id }) => [id, this.#rows.get(id) ?? new Row(id, this.#onChange)]));
-    arrange(byId("job-rows"), [...this.#rows.values()].map((each) => each.node));
-    await Promise.all(jobs.map((each) => this.#rows.get(each.job_id).show(each)));
+    byId("jobs").hidden = !hasJobs;
+    if (!hasJobs || this.#isReading) return;
+    this.#isReading = true;
+    try {
+      const { jobs } = await read("jobs", { limit: MOST_JOBS });
+      this.#rows = new Map(jobs.map(({ job_id: id }) => [id, this.#rows.get(id) ?? new Row(id, this.#onChange)]));
+      arrange(byId("job-rows"), [...this.#rows.values()].map((each) => each.node));
+      await Promise.all(jobs.map((each) => this.#rows.get(each.job_id).show(each)));
+      setText(byId("jobs-error"), "");
+    } catch (error) {
+      setText(byId("jobs-error"), `The jobs cannot be read: ${error.message}`);
+    } finally {
+      this.#isReading = false;
+    }
   }
 }

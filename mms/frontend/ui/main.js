@@ -64,7 +64,7 @@ function render() {
   const { name, key } = selection();
   detail.show(models.find((each) => each.name === name), key, open, multiModel);
   const note = store.nextPageToken ? `Only the first ${store.models.length} entries of the store are listed` : "";
-  table.show(models, detail.name, note);
+  table.show(models, detail.name, store.problem ?? note);
   if (!focused.checkVisibility()) (detail.name ? byId("name") : table).focus();
 }
 
@@ -79,9 +79,9 @@ async function poll() {
     render();
   }
   if (detail.name) await detail.output.refresh();
-  await jobs.refresh(overview.hasJobs);
+  jobs.refresh(overview.hasJobs);
   if (now - listedAt >= SLOW_MS) {
-    if (overview.hasStore) store = await read("store");
+    if (overview.hasStore) store = await read("store").catch(({ message }) => ({ ...store, problem: message }));
     render();
     showTemplates((await read("ui/templates")).templates);
     listedAt = now;

@@ -27,6 +27,7 @@ export class Output {
     const [node, query] = [this.#node, this.#query];
     const { lines, next } = await read("logs", query);
     if (query !== this.#query) return;
+    if (next < query.after) return this.reset(query.model); // The server has restarted.
     // Without `after` the server gives the latest lines, which lets a chatty model's output catch up.
     if (!query.after) node.replaceChildren();
     this.#query = { ...query, after: next };

@@ -42,6 +42,7 @@ export class Trial {
   /** Starts afresh. When `signal` aborts, a request that is on its way is dropped. */
   reset(signal) {
     this.#form.reset();
+    this.#fields.path.replaceChildren();
     this.#offered = "";
     for (const id of ["outcome", "reply"]) setText(byId(id), "");
     onSubmit(this.#form, byId("reply"), () => this.#send(signal), signal);

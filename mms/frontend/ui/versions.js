@@ -34,11 +34,11 @@ class Row {
     this.node = element("tr", "", element("td", "", `v${version}`, this.#state), ...this.#cells, controls);
   }
 
-  show({ status, stopped, share, requests, errors, latencyMs }, isEditing) {
+  show({ status, stopped, share, requests, errors, latencyMs }, weight, isEditing) {
     setText(this.#state, stopped ? "stopped" : (STATES[status] ?? ""), stopped || status === "FAILED" ? "bad" : "quiet");
     const texts = [format.percent(share), format.whole(requests), format.percent(errors / requests), milliseconds(latencyMs)];
     texts.forEach((text, x) => setText(this.#cells[x], text));
-    if (!isEditing) this.weight.value = Math.round(share * 1000) / 10;
+    if (!isEditing) this.weight.value = weight ?? Math.round(share * 1000) / 10;
   }
 }
 
@@ -69,7 +69,9 @@ export class Versions {
     const { versions, shadow, replay, policy } = release;
     this.#form.classList.toggle("read-only", !canChange);
     this.#rows = new Map(versions.map(({ version }) => [version, this.#rows.get(version) ?? new Row(version)]));
-    for (const each of versions) this.#rows.get(each.version).show(each, this.#isEditing);
+    // A version that is down for a moment has no share, and keeps its weight.
+    const weightOf = (version) => (policy === "weighted" ? (release.weights[version] ?? 0) : null);
+    for (const each of versions) this.#rows.get(each.version).show(each, weightOf(each.version), this.#isEditing);
     arrange(byId("shares"), [...this.#rows.values()].map((each) => each.node));
     setText(byId("rule"), ruleOf(release));
     const { highest, shadow: chosen } = this.#form.elements;
@@ -83,9 +85,11 @@ export class Versions {
   }
 
   async #change(fields, button) {
+    const weighted = [...this.#rows].filter(([, row]) => row.weight.valueAsNumber > 0);
+    if (button.name === "weights" && !weighted.length) throw new Error("Give at least one version a weight above 0.");
     const changes = {
       pin: { default_version: button.value },
-      weights: { traffic: [...this.#rows].map(([version, row]) => `${version}:${row.weight.value}`).join(",") },
+      weights: { traffic: weighted.map(([version, row]) => `${version}:${row.weight.value}`).join(",") },
       highest: { version_policy: "highest" },
       copy: { shadow: fields.shadow.value },
     };

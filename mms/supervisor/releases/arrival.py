@@ -1,6 +1,7 @@
 """What happens between the start of a model and its first request: its companions, and the replay gate."""
 
 import dataclasses
+from typing import Any
 
 from mms.client import versions
 from mms.core import logs
@@ -28,7 +29,11 @@ class Arrival:
         """A model that is listed while it loads must be kept from requests by the time that it is ready."""
         is_new = model.policy.needs_free_name and bool(plan.version and self._serving(model))
         if is_new and not plan.settings.replay:
-            plan = _with_gate_of(plan, self._serving(model))
+            gate = _gate_of(self._serving(model), plan.settings)
+            plan = dataclasses.replace(plan, settings=dataclasses.replace(plan.settings, **gate))
+            model.registration = dataclasses.replace(
+                model.registration, settings=model.registration.settings | gate
+            )
         if model.policy in (SYNCHRONOUS, ASYNCHRONOUS) and not model.registration.version:
             _check_weights(plan)
         model.is_on_trial = is_new and plan.replay != "off" and plan.settings.pin != plan.version
@@ -86,14 +91,16 @@ class Arrival:
             logs.for_model(model.name).warning(error.message)
 
 
-def _with_gate_of(plan: Plan, serving: list[Model]) -> Plan:
+def _gate_of(serving: list[Model], new: ModelSettings) -> dict[str, Any]:
     """A gate that was set for a name holds for its next version too."""
-    for old in (each.plan.settings for each in reversed(serving) if each.plan and each.plan.settings.replay):
-        is_default = plan.settings.replay_tolerance == ModelSettings.replay_tolerance
-        tolerance = (old if is_default else plan.settings).replay_tolerance
-        settings = dataclasses.replace(plan.settings, replay=old.replay, replay_tolerance=tolerance)
-        return dataclasses.replace(plan, settings=settings)
-    return plan
+    gated = [each.plan.settings for each in serving if each.plan and each.plan.settings.replay]
+    if not gated:
+        return {}
+    is_default = new.replay_tolerance == ModelSettings.replay_tolerance
+    return {
+        "replay": gated[-1].replay,
+        "replay_tolerance": (gated[-1] if is_default else new).replay_tolerance,
+    }
 
 
 def _check_weights(plan: Plan) -> None:

@@ -224,19 +224,19 @@ class Store:
                 marks.pop(
                     next(iter(views.versions_in(copy.folder)), ""), None
                 )  # Any change may have mended it.
-            ruled = rules.settle(stored, name, copy.folder, old)
-            for view in views.views(copy.folder, not old, ruled):
-                settings = stored.entry(name).settings  # What PUT has changed stays.
+            rule, prints = rules.Rule(stored, name, copy.folder), _fingerprints(snapshot)
+            for view in views.views(copy.folder, not old, rule.versions):
                 wanted = Registration(
                     name,
                     snapshot.url,
-                    settings,
+                    rule.settings,
                     stopped=marks,
                     store_copy=str(view),
-                    fingerprints=_fingerprints(snapshot),
+                    fingerprints=prints,
                 )
                 try:
-                    model = await self._admission.load(wanted, FROM_STORE, replaces=old)
+                    with rule.replacing(old):
+                        model = await self._admission.load(wanted, FROM_STORE, replaces=old)
                 except (Exhausted, Unavailable, Conflict):
                     raise
                 except FailedReplay as failure:
@@ -313,10 +313,14 @@ class Store:
 
 
 def _fingerprints(snapshot: sources.Snapshot) -> dict[str, str]:
-    """A change to the settings alone makes no other model."""
-    whole = replace(snapshot, files=tuple(each for each in snapshot.files if each.path != "mms.toml"))
-    numbered = {name: each for name, each in snapshot.subfolders().items() if name.isdecimal()}
-    return {name: each.fingerprint for name, each in ({"": whole} | numbered).items()}
+    """A version is its folder with the files that all versions share. The settings are no part of it."""
+    files = [(each.path.partition("/")[0], each) for each in snapshot.files if each.path != "mms.toml"]
+    numbered = {top for top, _ in files if top.isdecimal()}
+
+    def without(others: set[str]) -> str:
+        return replace(snapshot, files=tuple(each for top, each in files if top not in others)).fingerprint
+
+    return {"": without(set())} | {each: without(numbered - {each}) for each in numbered}
 
 
 def _set_reload_error(model: Model, message: str | None) -> None:
