@@ -37,7 +37,11 @@ def measure(server: Server, effort: Effort) -> Samples:
 
     for name, make in WATCHED.items():
         # Each version computes on one core, and the other has only the front end and the load generator.
-        model = replace(make(), settings={"intra_op_threads": 1, "default_version": 1})
+        model = replace(
+            plain := make(),
+            name=f"watched_{plain.name}",
+            settings={"intra_op_threads": 1, "default_version": 1},
+        )
         folder = server.stage(model)
         if model.file:
             (folder / "1").mkdir()

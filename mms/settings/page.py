@@ -11,8 +11,8 @@ _INTRODUCTION = """\
 
 <!-- Generated from the declarations in mms/settings/ by `make docs`. -->
 
-This is the reference for every setting. Some belong to the server, and the others can also differ for each model.
-These two commands do the same:
+This is the reference for every setting. Some belong to the server, and the others can also
+differ for each model. These two commands do the same:
 
 ```sh
 mms serve --multi-model --timeout 10

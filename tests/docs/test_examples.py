@@ -41,8 +41,8 @@ def run(command, expected, folder, server):
 
 @pytest.mark.parametrize(("page", "fewest"), [("tutorial.md", 18), ("python-models.md", 10)])
 def test_the_commands_give_what_the_page_says(start_server, tmp_path, page, fewest):
-    server = None
-    assert len(found := list(steps(page))) >= fewest
+    server, found = None, list(steps(page))
+    assert len(found) >= fewest
     for file, text, expected in found:
         if file:
             write_files(tmp_path, {file: text})
