@@ -105,6 +105,8 @@ class _Report:
         latest = f" (requests go to {versions[-1]})" if len(versions) > 1 else ""
         _say("Versions", ", ".join(map(str, versions)) + latest)
         signatures = from_builtins(self._signatures[name])
+        if columns := signatures and signatures[0].matrix_columns:
+            _say("Columns", textwrap.shorten(columns, _MAX_REPLY))
         for each in signatures:
             inputs = (f"  input  {key}: {spec}" for key, spec in each.inputs.items())
             outputs = (f"  output {key}: {spec}" for key, spec in each.outputs.items())

@@ -46,6 +46,11 @@ class Signature:
     missing_words: Mapping[str, frozenset[str]] = field(default_factory=dict)
     is_for_invoke: bool = False  # JSON is read for it by the values, and not by TF Serving's rules.
 
+    @property
+    def matrix_columns(self) -> str:
+        """The names of a table's columns, if the inputs do not show them."""
+        return ", ".join(self.columns) if self.columns and TABLE_INPUT in self.inputs else ""
+
     def for_invoke(self) -> "Signature":
         """The signature as the invoke routes see it, whose `inputs` are those that a call must have."""
         omissible = self.omissible if self.inputs.keys() - self.omissible else ()
@@ -99,7 +104,10 @@ def to_builtins(signatures: Mapping[str, Signature]) -> dict[str, Any]:
     """The callable signatures, in a form that a frame can carry."""
     sides = {name: (signatures[name].inputs, signatures[name].outputs) for name in callable_names(signatures)}
     return {
-        name: [{key: astuple(spec) for key, spec in side.items()} for side in both]
+        name: [
+            *({key: astuple(spec) for key, spec in side.items()} for side in both),
+            signatures[name].columns,
+        ]
         for name, both in sides.items()
     }
 
@@ -111,4 +119,7 @@ def from_builtins(data: Mapping[str, Any]) -> list[Signature]:
             for key, (dtype, shape) in side.items()
         }
 
-    return [Signature(name, specs(inputs), specs(outputs)) for name, (inputs, outputs) in data.items()]
+    return [
+        Signature(name, specs(inputs), specs(outputs), columns=None if columns is None else tuple(columns))
+        for name, (inputs, outputs, columns) in data.items()
+    ]

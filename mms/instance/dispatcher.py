@@ -170,7 +170,7 @@ class Dispatcher:
                     with self._listener.sending_within(item.channel, limit):
                         self._stream(slot, item, head, result.body)
                 if is_kept and is_streamed and result.status < 300:
-                    self._model.recent.add_streamed(item.request)
+                    self._model.recent.add(item.request, None)
             except Exception as cause:
                 result = user_code.as_error(cause)
         if isinstance(result, Error):

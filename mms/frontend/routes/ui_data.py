@@ -108,7 +108,12 @@ def _servable(name: str, signatures: list[Signature]) -> dict[str, Any]:
         for role, side in (("input", each.inputs), ("output", each.outputs))
         for key, spec in side.items()
     ]
-    return {"name": name, "ports": ports, "sample": _sample(signatures)}
+    return {
+        "name": name,
+        "columns": signatures[0].matrix_columns if signatures else "",
+        "ports": ports,
+        "sample": _sample(signatures),
+    }
 
 
 def _sample(signatures: list[Signature]) -> str | None:

@@ -77,6 +77,7 @@ export class Interface {
       byId("ports"),
       ports.map(({ group, role, name, type }, y) => [group === ports[y - 1]?.group ? "" : group, role, name, type]),
     );
+    setText(byId("columns"), models[0]?.columns ? `Columns: ${models[0].columns}` : "");
     setText(byId("steps"), steps.join("\n"));
     byId("signature").hidden = !ports.length && !byId("signature-note").textContent;
     byId("workflow").hidden = !steps.length;
