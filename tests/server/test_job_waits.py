@@ -137,7 +137,7 @@ def test_a_model_with_no_room_for_an_instance_ends_the_job(impatient, tmp_path):
     impatient.load("m", write_files(tmp_path / "m", {"handler.py": source}))
     (tmp_path / "short").touch()
     os.kill(impatient.workers("m")[0]["pid"], 9)
-    wait_for(lambda: impatient.describe("m").get("lastError"))
+    wait_for(lambda: "Memory exhausted" in str(impatient.describe("m").get("lastError")))
     found = ended(impatient, submit(impatient, output=tmp_path / "out", **items([1])))
     assert "Model m has no instance: Memory exhausted" in found["error"]
 

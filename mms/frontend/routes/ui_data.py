@@ -76,6 +76,7 @@ def _in_brief(model: ModelRecord) -> dict[str, Any]:
         "path": f"{model.name}/{model.version if has_version_in_key else NO_VERSION}",
         "folders": model.folder_versions if model.version else model.servables.get(model.name, []),
         "status": model.status,
+        "convention": model.convention,
         "kind": " + ".join(filter(None, (runtime, CONVENTIONS[model.convention].title))),
         "hasUserCode": Trait.USER_CODE in model.traits,
         "isMember": model.is_member,
