@@ -17,6 +17,8 @@ _GUESSING_LINES = 20
 def rows(has_header: bool | None, path: str, blocks: Iterable[bytes], max_bytes: int) -> Iterator[str]:
     """Each row as JSON: an object if there is a header, or else a list. None goes by the first row."""
     found = _read(path, decode_lines(blocks, path, max_bytes), max_bytes)
+    if has_header is not False:
+        found = _without_title(found)
     if not (first := next(found, None)):
         return
     first_line, fields = first
@@ -31,10 +33,27 @@ def rows(has_header: bool | None, path: str, blocks: Iterable[bytes], max_bytes:
                 f"{path}, line {line}, has {len(row)} fields, but line {first_line} has {len(fields)}"
             )
         row = row if any(row) else [""] * len(fields)
+        if unnamed := [place for place, name in enumerate(names or ()) if place and row[place] and not name]:
+            raise BadRequest(
+                f"{path}, line {line}, has a value in column {unnamed[0] + 1},"
+                f" which line {first_line} does not name"
+            )
         # A column with no name is pandas' index, or follows a last delimiter.
         yield json.dumps(
             {name: each for name, each in zip(names, row, strict=True) if name} if names else row
         )
+
+
+def _without_title(found: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """Rows with at most one field of text are a title, if a header with several names follows them."""
+    head = list(itertools.islice(found, _GUESSING_LINES))
+    for place, (_, row) in enumerate(head):
+        are_names, count = all(is_name(each) for each in row if each), sum(map(bool, row))
+        if count > 1 and are_names and all(row[1:count]):
+            return itertools.chain(head[place:], found)
+        if count > 1 or not are_names or any(row[1:]):
+            break
+    return itertools.chain(head, found)
 
 
 def _read(path: str, lines: Iterator[str], max_bytes: int) -> Iterator[tuple[int, list[str]]]:
