@@ -34,7 +34,9 @@ CMD ["serve"]
 # Added last to each image, so that a change to the source leaves the dependencies' layer cached.
 FROM base AS package
 COPY . /source
-RUN pip install --no-cache-dir --no-deps --use-pep517 --no-warn-script-location --root /package /source
+# The variable ties bytecode to its source's hash, because a builder may round the files' times as it copies them.
+RUN SOURCE_DATE_EPOCH=315532800 pip install --no-cache-dir --compile --no-deps --use-pep517 --no-warn-script-location \
+    --root /package /source
 
 
 FROM base AS cpu

@@ -4,6 +4,7 @@ pip cannot do this without the package's source, which would tie the image's lar
 """
 
 import configparser
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,4 +16,5 @@ lists = [setup["options"]["install_requires"], *(setup["options.extras_require"]
 requirements = [line for each in lists for line in each.splitlines() if line]
 # Compiled now, because the server's user cannot write bytecode, and each start would pay for it.
 options = ["--no-cache-dir", "--compile", f"--constraint={here / 'constraints.txt'}"]
+os.environ["SOURCE_DATE_EPOCH"] = "315532800"  # Bytecode is then checked by hash, as for the package itself.
 sys.exit(subprocess.call([sys.executable, "-m", "pip", "install", *options, *requirements]))
