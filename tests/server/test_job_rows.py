@@ -92,7 +92,7 @@ def test_csv_as_json_and_json_lines_with_ids_through_the_command(server, tmp_pat
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"a.csv": "Sales\nid,a\n1,2"}, "line 2, has 2 fields, but line 1 has 1"),
+        ({"a.csv": "Sales\nid,a\n1,2,3"}, "line 3, has 3 fields, but line 2 has 2"),
         ({"a.csv": "a,b\n1,2"}, "lacks the id_column 'id'; it has a, b"),
         ({"a.csv": 'id,a\n1,"2'}, "is not CSV"),
         ({"a.csv": "id\n1", "b.jsonl": "{}"}, "set includes, or format"),
