@@ -72,7 +72,7 @@ def unpacked_size(archive: Path, max_bytes: int) -> int:
         if _head(archive).startswith(_ZIP_MAGIC):
             with zipfile.ZipFile(archive) as zipped:
                 return sum(each.file_size for each in zipped.infolist())
-        with tarfile.open(archive, "r|*") as tar:
+        with _decompressed(archive) as source, tarfile.open(fileobj=source, mode="r|") as tar:
             for entry in tar:
                 if (total := total + entry.size) > max_bytes:
                     break
@@ -218,10 +218,15 @@ class _BoundedStream(io.RawIOBase):
         return chunk
 
 
-def _unpack_tar(archive: Path, writer: _Writer) -> None:
+def _decompressed(archive: Path) -> Any:
+    """tarfile's own reader of gzip raises TypeError for a header that is cut short."""
     head = _head(archive)
     opener = next((each for magic, each in _DECOMPRESSORS.items() if head.startswith(magic)), io.FileIO)
-    with opener(archive) as source:
+    return opener(archive)
+
+
+def _unpack_tar(archive: Path, writer: _Writer) -> None:
+    with _decompressed(archive) as source:
         stream = _BoundedStream(source, writer)
         with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader, bufsize=2**16) as tar:
             for member in tar:

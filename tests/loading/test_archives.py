@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mms.core.errors import BadRequest, Conflict, TooLarge
-from mms.loading.archives import unpack
+from mms.loading.archives import unpack, unpacked_size
 
 FILES = {"1/saved_model.pb": random.Random(0).randbytes(3000), "code/inference.py": b"pass\n"}
 KINDS = ["", "gz", "bz2", "xz", "zip"]
@@ -176,3 +176,8 @@ def test_cancelling(tmp_path):
     with pytest.raises(Conflict):
         unpacked(tmp_path, pack(FILES), cancelled=cancelled)
     assert not os.listdir(tmp_path / "out")
+
+
+def test_a_gzip_header_that_is_cut_short_has_no_size(tmp_path):
+    (file := tmp_path / "model.tar.gz").write_bytes(bytes.fromhex("1f8b08fea8ff7fffffffff"))
+    assert unpacked_size(file, 1000) == 0
