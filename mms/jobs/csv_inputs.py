@@ -8,13 +8,20 @@ from collections.abc import Iterable, Iterator
 
 from mms.core.errors import BadRequest
 from mms.core.text import decode_lines
+from mms.jobs.inputs import BadLine, refuse_line
 from mms.payloads.csv_fields import is_name
 from mms.payloads.csv_rows import Rows
 
 _GUESSING_LINES = 20
 
 
-def rows(has_header: bool | None, path: str, blocks: Iterable[bytes], max_bytes: int) -> Iterator[str]:
+def rows(
+    has_header: bool | None,
+    path: str,
+    blocks: Iterable[bytes],
+    max_bytes: int,
+    bad_line: BadLine = refuse_line,
+) -> Iterator[str]:
     """Each row as JSON: an object if there is a header, or else a list. None goes by the first row."""
     found = _read(path, decode_lines(blocks, path, max_bytes), max_bytes)
     if has_header is not False:
@@ -28,20 +35,20 @@ def rows(has_header: bool | None, path: str, blocks: Iterable[bytes], max_bytes:
         if repeated := [each for each in names if each and names.count(each) > 1]:
             raise BadRequest(f"{path} has the column {repeated[0]!r:.80} twice")
     for line, row in found if names else itertools.chain([first], found):
-        if len(row) != len(fields) and any(row):
-            raise BadRequest(
+        row = row if any(row) else [""] * len(fields)
+        if len(row) != len(fields):
+            yield bad_line(
                 f"{path}, line {line}, has {len(row)} fields, but line {first_line} has {len(fields)}"
             )
-        row = row if any(row) else [""] * len(fields)
-        if unnamed := [place for place, name in enumerate(names or ()) if place and row[place] and not name]:
-            raise BadRequest(
+        elif not names:
+            yield json.dumps(row)
+        elif unnamed := [place for place, name in enumerate(names) if place and row[place] and not name]:
+            yield bad_line(
                 f"{path}, line {line}, has a value in column {unnamed[0] + 1},"
                 f" which line {first_line} does not name"
             )
-        # A column with no name is pandas' index, or follows a last delimiter.
-        yield json.dumps(
-            {name: each for name, each in zip(names, row, strict=True) if name} if names else row
-        )
+        else:  # A column with no name is pandas' index, or follows a last delimiter.
+            yield json.dumps({name: each for name, each in zip(names, row, strict=True) if name})
 
 
 def _without_title(found: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
@@ -75,10 +82,8 @@ def _read(path: str, lines: Iterator[str], max_bytes: int) -> Iterator[tuple[int
     count = 0
     try:
         for row in reader:
-            size, row = (
-                0,
-                [each.rstrip() if place == len(row) - 1 else each for place, each in enumerate(row)],
-            )
+            size = 0
+            row[-1:] = [each.rstrip() for each in row[-1:]]
             if any(row):
                 # Those below a header are as unused as those above it.
                 yield from ((line, [""]) for line in (empty if count > 1 else ()))

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from json import JSONDecodeError
 
@@ -10,6 +10,12 @@ from mms.core.errors import BadRequest
 from mms.core.text import decode_lines
 from mms.jobs.files import Files
 from mms.jobs.spec import Batch, Source
+
+BadLine = Callable[[str], str]  # It takes the cause, and raises or gives the item for that line.
+
+
+def refuse_line(cause: str) -> str:
+    raise BadRequest(cause) from None
 
 
 def matching_files(source: Source, files: Files) -> Iterator[str]:
@@ -33,18 +39,20 @@ def are_csv(source: Source, paths: Iterable[str]) -> bool:
     return True in examples
 
 
-def json_lines(path: str, blocks: Iterable[bytes], max_bytes: int) -> Iterator[str]:
+def json_lines(
+    path: str, blocks: Iterable[bytes], max_bytes: int, bad_line: BadLine = refuse_line
+) -> Iterator[str]:
     """Each line as it was written, so that no number is rounded on the way."""
     for number, line in enumerate(decode_lines(blocks, path, max_bytes), 1):
+        if len(line.encode()) > max_bytes:  # The rest of it would be taken for another line.
+            raise BadRequest(f"{path}, line {number}, is not JSON: it is longer than {max_bytes} bytes")
         try:
-            if len(line.encode()) > max_bytes:
-                raise ValueError(f"it is longer than {max_bytes} bytes")
             if item := line.strip():
                 json.loads(item)
                 yield item
         except (ValueError, RecursionError) as error:
             cause = f"{error.msg} at column {error.colno}" if isinstance(error, JSONDecodeError) else error
-            raise BadRequest(f"{path}, line {number}, is not JSON: {cause}") from None
+            yield bad_line(f"{path}, line {number}, is not JSON: {cause}")
 
 
 def batches(items: Iterable[str], size: int, max_bytes: int) -> Iterator[Batch]:

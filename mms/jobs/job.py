@@ -12,12 +12,13 @@ from typing import TypeVar
 
 from mms.core.errors import Error
 from mms.core.units import MIB
-from mms.jobs import csv_inputs, inputs, rows, sqs
+from mms.jobs import csv_inputs, inputs, rows, set_aside, sqs
+from mms.jobs.context import JobContext
 from mms.jobs.database import JobDatabase
 from mms.jobs.local_queue import LocalQueue
 from mms.jobs.spec import COMPLETION, Batch, Interrupted, Source, Spec, Status
 from mms.jobs.sqs_queue import SizeLimit, SqsQueue
-from mms.jobs.target import JobContext, ModelLost, ModelTooLarge, Target
+from mms.jobs.target import ModelLost, ModelTooLarge, Target
 from mms.jobs.waiting import WaitedTooLong, Waiter
 
 T = TypeVar("T")
@@ -78,8 +79,8 @@ class Job:
             files = map(json.loads, self._database.inputs(self._id))
             self._change(replace(self._spec, is_csv=inputs.are_csv(self._source, files)))
         limit = self.waiter.call(SizeLimit, self._spec) if self._spec.sqs_url else None
-        counter, checked = itertools.count(), rows.checked(self._spec, self._items())
-        items = (item for item, _ in zip(checked, counter, strict=False))
+        counter = itertools.count()
+        items = (item for item, _ in zip(self._items(), counter, strict=False))
         batches = 0
         for batch in inputs.batches(items, self._source.batch_size, self._max_bytes):
             batches = batch.number
@@ -126,15 +127,15 @@ class Job:
             queue.advance()
 
     def _items(self) -> Iterator[str]:
-        entries = self._database.inputs(self._id)
+        items = self._database.inputs(self._id)
+        bad_line = set_aside.in_place_of_line if self._spec.set_aside else inputs.refuse_line
         if self._source.kind == "delimited_files":
             read = partial(csv_inputs.rows, self._source.header) if self._spec.is_csv else inputs.json_lines
-            files = (
-                read(path, self._context.files.read(path, self.waiter), self._max_bytes)
-                for path in map(json.loads, entries)
+            items = itertools.chain.from_iterable(
+                read(path, self._context.files.read(path, self.waiter), self._max_bytes, bad_line)
+                for path in map(json.loads, items)
             )
-            return self._interruptible(itertools.chain.from_iterable(files))
-        return self._interruptible(entries)
+        return self._interruptible(rows.with_ids(self._spec, items, bad_line))
 
     def _interruptible(self, values: Iterator[T]) -> Iterator[T]:
         for index, value in enumerate(values):

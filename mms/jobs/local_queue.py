@@ -3,9 +3,10 @@
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from mms.jobs.context import JobContext
 from mms.jobs.database import JobDatabase
 from mms.jobs.spec import Spec
-from mms.jobs.target import JobContext, Target
+from mms.jobs.target import Target
 from mms.jobs.waiting import Waiter
 
 _POLL_S = 0.02

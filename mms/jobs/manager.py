@@ -12,12 +12,12 @@ from typing import Any
 from mms.core.errors import BadRequest, Error
 from mms.ipc.paths import Paths
 from mms.jobs import inputs
+from mms.jobs.context import JobContext
 from mms.jobs.database import JobDatabase
 from mms.jobs.job import Job
 from mms.jobs.spec import COMPLETION, Source, Spec, Status, now
 from mms.jobs.sqs import Sqs
 from mms.jobs.sqs_queue import SizeLimit
-from mms.jobs.target import JobContext
 from mms.settings.server import Settings
 from mms.sources import aws
 

@@ -10,19 +10,26 @@ from typing import Any
 
 from mms.core.errors import BadRequest
 from mms.ipc.messages import JSON
+from mms.jobs import set_aside
+from mms.jobs.inputs import BadLine, refuse_line
 from mms.jobs.spec import Spec
 from mms.payloads.media import CSV
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")  # A leading zero makes it text.
 
 
-def checked(spec: Spec, items: Iterator[str]) -> Iterator[str]:
-    """Raises BadRequest at the first item that has no id."""
+def with_ids(spec: Spec, items: Iterator[str], bad_line: BadLine) -> Iterator[str]:
+    """Raises BadRequest if the first item has no id, because `id_column` is then most likely misspelled."""
+    refuse: BadLine = refuse_line
     for number, item in enumerate(items, 1):
-        if spec.id_column and not _id_key(spec, row := json.loads(item)):
-            has = f"it has {', '.join(row)!s:.300}" if isinstance(row, dict) else "it has no names"
-            raise BadRequest(f"item {number} lacks the id_column {spec.id_column!r:.80}; {has}")
-        yield item
+        if not spec.id_column or set_aside.unread([row := json.loads(item)]):
+            yield item
+        elif _id_key(spec, row):
+            refuse = bad_line
+            yield item
+        else:
+            has = f"it has {', '.join(row)!s:.200}" if isinstance(row, dict) else "it has no names"
+            yield refuse(f"item {number} lacks the id_column {spec.id_column!r:.60}; {has}")
 
 
 def to_body(spec: Spec, items: str, as_list: bool) -> tuple[bytes, str]:
@@ -46,7 +53,7 @@ def results_of(content: bytes, count: int) -> list[Any]:
 
 def to_output(spec: Spec, rows: list[Any], results: list[Any], errors: dict[int, str]) -> bytes:
     """A row that was set aside keeps its place, with null."""
-    ids = [row[_id_key(spec, row)] for row in rows] if spec.id_column else None
+    ids = [row.get(_id_key(spec, row)) for row in rows] if spec.id_column else None
     failed = [
         {"index": place, **({"id": ids[place]} if ids else {}), "error": errors[place]} for place in errors
     ]

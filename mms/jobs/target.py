@@ -12,24 +12,19 @@ from typing import Any, TypeVar
 
 from mms.catalog import INVOKE, JOB_COMPLETE, Trait
 from mms.client import versions
-from mms.client.client import Client
 from mms.core import logs
-from mms.core.errors import BadRequest, Code, Error, Exhausted, NotLoaded, NotServing, Resource, Unavailable
+from mms.core.errors import BadRequest, Code, Error, Exhausted, NotLoaded, NotServing, Resource
 from mms.ipc.messages import BATCH_ID, JSON, Request, Response
-from mms.ipc.paths import JobPaths, Paths
 from mms.ipc.state import ModelRecord, ModelStatus
-from mms.jobs import rows
-from mms.jobs.files import Files
+from mms.jobs import rows, set_aside
+from mms.jobs.context import JobContext
 from mms.jobs.spec import COMPLETION, Batch, Outcome, Spec
-from mms.jobs.throttle import JobThrottle
 from mms.jobs.waiting import WaitedTooLong, Waiter
-from mms.settings.server import Settings
 
 _RETRY_S = 0.1
 _MAX_ABSENCE_S = 10.0  # A model may be gone for this long, as between an unload and the next load.
 _MAX_BUSY_TIMEOUTS = 5  # These cost no attempt while the model has live requests.
 _MAX_ERROR = 2000
-_MAX_ROW_ERROR = 300
 
 T = TypeVar("T")
 
@@ -46,52 +41,13 @@ class _Refused(WaitedTooLong):
     """The model would not take one batch."""
 
 
+_ENDS_JOB = (ModelLost, WaitedTooLong)  # No row is to blame for these.
+
+
 @dataclasses.dataclass
 class _Progress:
     failed: int = 0
     seconds: float = 0.0
-
-
-class JobContext:
-    """What the jobs of one process share."""
-
-    def __init__(self, settings: Settings, paths: Paths) -> None:
-        self.settings, self.files = settings, Files(settings)
-        # Both are made before any request, because each clears the process's in-flight counters.
-        self.client = Client(settings, paths)
-        job_settings = dataclasses.replace(settings, multi_model=True, store=None)
-        self.job_client = Client(job_settings, JobPaths(paths.run, paths.state))
-        self.throttle = JobThrottle(self.client, paths)
-
-    def wait_for_server(self, stopping: threading.Event) -> None:
-        while not self.client.state().started and not stopping.wait(_RETRY_S):
-            pass
-
-    def find(self, spec: Spec) -> ModelRecord:
-        self.client.ensure(spec.model, version=spec.version)
-        return self.client.resolve(spec.model, spec.version)
-
-    def on_its_version(self, spec: Spec) -> Spec:
-        """The job, held to the version that answers now, if the model is ready to tell."""
-        if spec.version or (model := self.find(spec)).status != ModelStatus.READY:
-            return spec
-        if not (model.version or model.servables):
-            return dataclasses.replace(spec, is_unversioned=True)
-        return dataclasses.replace(spec, model_version=self.client.answering_version(spec.model))
-
-    def check(self, spec: Spec) -> None:
-        """Raises Error unless the model is there, and can take what the job gives."""
-        model = self.find(spec)
-        if model.status == ModelStatus.FAILED:
-            raise Unavailable(f"Model {spec.model} has failed: {model.error}")
-        if model.status == ModelStatus.READY and Trait.JOB_LOAD not in model.traits:
-            if spec.config:
-                raise BadRequest(f"Only Cortex predictors take config, and {spec.model} is not one.")
-            if not spec.output:
-                raise BadRequest("The job has no output folder, so its results would be lost.")
-
-    def release(self, job_id: str) -> None:
-        self.client.ask("unload_for_job", job_id=job_id)
 
 
 class Target:
@@ -109,30 +65,34 @@ class Target:
     def run(self, batch: Batch) -> Outcome:
         """Raises ModelLost, WaitedTooLong or Interrupted, which leave the batch undone."""
         self._open()
-        is_completion = batch.number == COMPLETION
-        if is_completion and not self._has_own_model:
+        if batch.number == COMPLETION and not self._has_own_model:
             return Outcome(COMPLETION)
         progress = _Progress()
         try:
-            # on_job_complete is not tried again: it may have done part of its work.
-            self._persist(
-                1 if is_completion else self._spec.attempts,
-                progress,
-                lambda: self._run_whole(batch, progress),
-            )
-            return Outcome(batch.number, None, progress.failed, progress.seconds)
-        except (ModelLost, WaitedTooLong) as error:
-            if not isinstance(error, _Refused):
-                raise
-            cause = error.message
+            return self._run_or_set_aside(batch, progress)
         except Error as error:
-            cause = error.message
-            if self._spec.set_aside and not is_completion and (outcome := self._set_aside(batch, progress)):
+            if isinstance(error, _ENDS_JOB) and not isinstance(error, _Refused):
+                raise
+            cause = error.message[:_MAX_ERROR]
+        logs.for_model(self._name).warning("batch %s failed: %s", self._spec.batch_id(batch.number), cause)
+        return Outcome(batch.number, cause, progress.failed)
+
+    def _run_or_set_aside(self, batch: Batch, progress: _Progress) -> Outcome:
+        is_completion = batch.number == COMPLETION
+        attempts = (
+            1 if is_completion else self._spec.attempts
+        )  # on_job_complete may have done part of its work.
+        try:
+            if self._spec.set_aside and (unread := set_aside.unread(json.loads(batch.items))):
+                raise BadRequest(next(iter(unread.values())))
+            self._persist(attempts, progress, lambda: self._run_whole(batch, progress))
+        except _ENDS_JOB:
+            raise
+        except Error:
+            if self._spec.set_aside and not is_completion and (outcome := self._run_parts(batch, progress)):
                 return outcome
-        logs.for_model(self._name).warning(
-            "batch %s failed: %s", self._spec.batch_id(batch.number), cause[:_MAX_ERROR]
-        )
-        return Outcome(batch.number, cause[:_MAX_ERROR], progress.failed)
+            raise
+        return Outcome(batch.number, None, progress.failed, progress.seconds)
 
     def _persist(self, attempts: int, progress: _Progress, work: Callable[[], T]) -> T:
         """Raises the last attempt's Error."""
@@ -144,7 +104,7 @@ class Target:
             except Error as error:
                 failed, progress.failed = failed + 1, progress.failed + 1
                 is_about_rows = self._spec.set_aside and error.status < 500  # Another try would end alike.
-                if failed >= attempts or is_about_rows or isinstance(error, ModelLost | WaitedTooLong):
+                if failed >= attempts or is_about_rows or isinstance(error, _ENDS_JOB):
                     raise
 
     def _run_whole(self, batch: Batch, progress: _Progress) -> None:
@@ -157,31 +117,21 @@ class Target:
                 self._save, batch, JSON if self._spec.id_column else response.content_type, content
             )
 
-    def _set_aside(self, batch: Batch, progress: _Progress) -> Outcome | None:
-        """Halve the batch until the rows that fail stand alone. None if every row of several does."""
-        items = json.loads(batch.items)
-        results: list[Any] = [None] * len(items)
-        errors: dict[int, str] = {}
+    def _run_parts(self, batch: Batch, progress: _Progress) -> Outcome | None:
+        """Set the rows that fail aside. The result is None if every row of several does."""
 
-        def run(span: range) -> None:
-            part = Batch(batch.number, json.dumps(items[span.start : span.stop]))
-            _, content, seconds = self._call_until_accepted(part)
+        def call(part: list[Any]) -> list[Any]:
+            _, content, seconds = self._call_until_accepted(Batch(batch.number, json.dumps(part)))
             progress.seconds += seconds
-            if self._spec.output:
-                results[span.start : span.stop] = rows.results_of(content, len(span))
+            return rows.results_of(content, len(part)) if self._spec.output else [None] * len(part)
 
-        waiting = _halves(range(len(items)))
-        while waiting:
-            span = waiting.pop(0)
-            try:
-                self._persist(self._spec.attempts if len(span) == 1 else 1, _Progress(), partial(run, span))
-            except (ModelLost, WaitedTooLong):
-                raise
-            except Error as error:
-                if len(span) > 1:
-                    waiting[:0] = _halves(span)
-                else:
-                    errors[span.start] = error.message[:_MAX_ROW_ERROR]
+        def run(part: list[Any]) -> list[Any]:
+            return self._persist(
+                self._spec.attempts if len(part) == 1 else 1, _Progress(), partial(call, part)
+            )
+
+        items = json.loads(batch.items)
+        results, errors = set_aside.by_halves(items, run, fatal=_ENDS_JOB)
         if len(errors) == len(items) > 1:
             return None
         if self._spec.output:
@@ -321,7 +271,3 @@ class Target:
         extension = "json" if "json" in (content_type or JSON) else "out"
         name = f"{self._spec.batch_id(batch.number)}.{extension}"
         self._context.files.write(self._spec.job_id, self._spec.output, name, content)
-
-
-def _halves(span: range) -> list[range]:
-    return [each for each in (span[: len(span) // 2], span[len(span) // 2 :]) if each]

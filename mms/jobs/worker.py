@@ -12,9 +12,10 @@ from typing import Any
 from mms.core.errors import Error
 from mms.ipc import helper_process
 from mms.ipc.paths import Paths
+from mms.jobs.context import JobContext
 from mms.jobs.spec import Batch, Interrupted, Outcome, Spec
 from mms.jobs.sqs import Message, NoSuchQueue, Sqs, content_of
-from mms.jobs.target import JobContext, ModelLost, Target
+from mms.jobs.target import ModelLost, Target
 from mms.jobs.waiting import WaitedTooLong, Waiter, may_clear
 from mms.settings.server import Settings
 from mms.system import processes

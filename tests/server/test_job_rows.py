@@ -104,6 +104,25 @@ def test_bad_input_fails_the_job_before_any_work(server, tmp_path, files, cause)
     assert cause in ended(server, submit(server, tmp_path, delimited_files=source, id_column="id"))["error"]
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "id,x\na,1\nb,2,3\nc,y\nd,4\n", "line 3, has 3 fields"),
+        ("a.jsonl", '{"id":"a","x":1}\n{"id":\n{"id":"c","x":"y"}\n{"id":"d","x":4}', "line 2, is not JSON"),
+        ("a.jsonl", '{"id":"a","x":1}\n{"x":2}\n{"id":"c","x":"y"}\n{"id":"d","x":4}', "item 2 lacks the id"),
+    ],
+)
+def test_a_line_that_cannot_be_read_is_set_aside(server, tmp_path, name, text, cause):
+    server.load("m", save_version(tmp_path / "m", "code", 1, "x['x'] + 1"))
+    source = {"paths": [str(write_files(tmp_path / "in", {name: text}))], "batch_size": 4}
+    options = {"id_column": "id", "set_aside": True, "payload": "instances", "attempts": 1}
+    job = ended(server, submit(server, tmp_path, delimited_files=source, **options))
+    (output,) = outputs(tmp_path)
+    assert (output["ids"], output["predictions"]) == (["a", None, "c", "d"], [2, None, None, 5])
+    assert [each["index"] for each in output["errors"]] == [1, 2]
+    assert cause in output["errors"][0]["error"] == job["failed_rows"][0]["error"]
+
+
 def test_a_batch_whose_rows_all_fail_is_given_up(server, tmp_path):
     server.load("m", save_version(tmp_path / "m", "code", 1))
     items = {"items": ["a", "b"], "batch_size": 2}
