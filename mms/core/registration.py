@@ -26,9 +26,7 @@ class Registration:
     is_workflow: bool = False  # It is known to be one before its files are read.
     is_member: bool = False  # It is part of a workflow, and may be among that workflow's files.
     store_copy: str | None = None  # An entry of the store is loaded from this private folder.
-    fingerprints: dict[str, str] = field(
-        default_factory=dict
-    )  # The entry's is under "", beside its versions'.
+    fingerprints: dict[str, str] = field(default_factory=dict)  # These are by version, and "" is the entry.
     job_spec: dict[str, Any] | None = None  # This batch job has the model to itself.
 
     @property

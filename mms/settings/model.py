@@ -297,8 +297,11 @@ def read_own(folder: Path) -> dict[str, Any]:
 
 
 def for_model(defaults: ModelSettings, folder: Path, overrides: Mapping[str, Any]) -> ModelSettings:
+    return layered(defaults, read_own(folder), overrides)
+
+
+def layered(defaults: ModelSettings, own: dict[str, Any], overrides: Mapping[str, Any]) -> ModelSettings:
     """The load request wins over the model's `mms.toml`, which wins over the server's defaults."""
-    own = read_own(folder)
     if "version_policy" not in overrides and overrides.keys() & {"traffic", "default_version"}:
-        own |= {"traffic": None, "default_version": None}  # Weights and a pin replace each other.
+        own = own | {"traffic": None, "default_version": None}  # Weights and a pin replace each other.
     return dataclasses.replace(defaults, **{**own, **overrides})

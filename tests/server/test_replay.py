@@ -150,3 +150,14 @@ def test_weights_that_the_gate_refuses_leave_the_reason_and_can_be_tried_again(s
     assert "differs by 1" in release(server)["versions"]["2"]["stopped"]
     assert change(server, traffic="1:9,2:1", replay_tolerance=5).status_code == 202
     assert release(server)["versions"]["2"]["share"] == 0.1
+
+
+def test_a_version_that_was_refused_weights_stays_stopped_after_an_eviction(start_server, tmp_path):
+    for number in (1, 2):
+        save_version(tmp_path / "store/m", "code", number)
+    server = start_server("--store", tmp_path / "store", "--replay", "strict", "--http-workers", 1)
+    assert (ask(server), change(server, default_version=1).ok, ask(server)) == (2, True, 1)
+    assert "differs by 1" in error_of(change(server, traffic="1:9,2:1"), 409)
+    server.unload("m")
+    assert ask(server) == 1
+    assert "differs by 1" in release(server)["versions"]["2"]["stopped"]

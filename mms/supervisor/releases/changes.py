@@ -151,6 +151,8 @@ class Changes:
             owner.registration = dataclasses.replace(owner.registration, stopped=stopped)
             owner.changed()
             self._registry.stored.put(owner.registration)
+            if self._store:
+                self._store.keep_stopped(owner, version, failure.reason)
             raise
 
     def _needs_reload(self, model: Model, pin: str | None) -> bool:

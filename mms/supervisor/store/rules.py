@@ -8,7 +8,7 @@ from typing import Any
 
 from mms.core.errors import Error
 from mms.loading import layout
-from mms.settings.model import RULE_SETTINGS, ModelSettings, for_model, read_overrides, read_own
+from mms.settings.model import RULE_SETTINGS, ModelSettings, layered, read_overrides, read_own
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.registrations import Registrations
 
@@ -25,12 +25,12 @@ class Rule:
         self._outdated: set[str] = set()
         self.versions: set[str] = set()  # These have a pin or a weight.
         with contextlib.suppress(Error):  # The load reports a file that is wrong.
-            root, before = layout.unwrapped(folder), stored.entry(name).own_rule
-            self._own = own = {key: value for key, value in read_own(root).items() if key in RULE_SETTINGS}
+            in_file, before = read_own(layout.unwrapped(folder)), stored.entry(name).own_rule
+            self._own = own = {key: value for key, value in in_file.items() if key in RULE_SETTINGS}
             for keys in _GROUPS:
                 if keys & own.keys() and any(own.get(each) != before.get(each) for each in keys):
                     self._outdated |= keys
-            settings = for_model(ModelSettings(), root, read_overrides(self.settings))
+            settings = layered(ModelSettings(), in_file, read_overrides(self.settings))
             self.versions = {*settings.weights, *filter(None, [settings.pin])}
 
     @property

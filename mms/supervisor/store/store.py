@@ -25,7 +25,7 @@ from mms.supervisor.models.registry import Registry
 from mms.supervisor.policy.loading import FROM_STORE
 from mms.supervisor.releases.replay import FailedReplay
 from mms.supervisor.resources.shortages import RETRY_AFTER_S, RecentFailures, as_load_error
-from mms.supervisor.store import rules, stopped, views
+from mms.supervisor.store import fingerprints, rules, stopped, views
 from mms.supervisor.store.catalogue import Catalogue
 from mms.supervisor.store.disk import Copy, Disk
 from mms.supervisor.tasks import background
@@ -94,6 +94,12 @@ class Store:
             await self._settled(name)
         if error := await self._begin(name, work()):
             raise error
+
+    def keep_stopped(self, model: Model, version: str, reason: str) -> None:
+        """Have a version stay stopped when its model has been evicted."""
+        name, stored = model.registration.name, self._registry.stored
+        for copy in (each for each in self._disk.of(name) if model in each.models):
+            stopped.add(stored, name, copy.snapshot, version, reason)
 
     async def withdraw(self, name: str) -> bool:
         """Keep requests from loading the entry. The result says whether there is one."""
@@ -182,11 +188,8 @@ class Store:
             good = None
         was_short = False
         try:
-            marks = stopped.reasons(self._registry.stored, name, snapshot)
-            if good and (
-                kept_out := next(iter(marks.items()), None)
-            ):  # The copy that served is still the better.
-                raise FailedReplay(*kept_out)
+            if good and (marks := stopped.reasons(self._registry.stored, name, snapshot)):
+                raise FailedReplay(*marks.popitem())  # The copy that served is still the better.
             await self._deploy_first(name, snapshot)
         except Unavailable:
             raise
@@ -217,49 +220,47 @@ class Store:
             await in_thread(lambda _: self._host.loader.local_path(snapshot.url, base="/"))
         copy = await self._disk.fetch(name, snapshot, keep=old)
         try:
-            errors: list[Error] = []
-            stored = self._registry.stored
-            marks = stopped.reasons(stored, name, snapshot)
-            if old and snapshot.fingerprint != self._tried.get(name, _Attempt("")).fingerprint:
-                marks.pop(
-                    next(iter(views.versions_in(copy.folder)), ""), None
-                )  # Any change may have mended it.
-            rule, prints = rules.Rule(stored, name, copy.folder), _fingerprints(snapshot)
-            for view in views.views(copy.folder, not old, rule.versions):
-                wanted = Registration(
-                    name,
-                    snapshot.url,
-                    rule.settings,
-                    stopped=marks,
-                    store_copy=str(view),
-                    fingerprints=prints,
-                )
-                try:
-                    with rule.replacing(old):
-                        model = await self._admission.load(wanted, FROM_STORE, replaces=old)
-                except (Exhausted, Unavailable, Conflict):
-                    raise
-                except FailedReplay as failure:
-                    stopped.keep(stored, name, snapshot, marks | {failure.version: failure.reason})
-                    if old and failure.version not in versions.known(old.records(), name):
-                        old.registration = replace(
-                            old.registration,
-                            stopped={**old.registration.stopped, failure.version: failure.reason},
-                        )
-                    raise
-                except Error as error:
-                    errors.append(error.reworded(error.message.replace(str(view), snapshot.url)))
-                else:
-                    if old:
-                        stopped.keep(stored, name, snapshot, model.registration.stopped)
-                    copy.has_served = True
-                    copy.models = [each for each in copy.models if not each.is_gone] + [model]
-                    _set_reload_error(model, errors[0].message if errors else _unserved_version(copy, model))
-                    background(self._disk.prune(name, keep=copy))
-                    return model
-            raise errors[0]
+            model = await self._load_copy(copy, old)
+            copy.has_served = True
+            copy.models = [each for each in copy.models if not each.is_gone] + [model]
+            background(self._disk.prune(name, keep=copy))
+            return model
         finally:
             copy.is_held = False
+
+    async def _load_copy(self, copy: Copy, old: Model | None) -> Model:
+        """Load as many of its versions as work together. Raises the first attempt's Error."""
+        name, snapshot, stored = copy.name, copy.snapshot, self._registry.stored
+        prints = await in_thread(lambda _: fingerprints.with_shared_files(snapshot))
+        marks = stopped.reasons(stored, name, snapshot)
+        if old and snapshot.fingerprint != self._tried.get(name, _Attempt("")).fingerprint:
+            highest = next(iter(views.versions_in(copy.folder)), "")
+            marks.pop(highest, None)  # Any change may have mended it.
+        rule = rules.Rule(stored, name, copy.folder)
+        errors: list[Error] = []
+        for view in views.views(copy.folder, not old, rule.versions):
+            wanted = Registration(
+                name, snapshot.url, rule.settings, stopped=marks, store_copy=str(view), fingerprints=prints
+            )
+            try:
+                with rule.replacing(old):
+                    model = await self._admission.load(wanted, FROM_STORE, replaces=old)
+            except (Exhausted, Unavailable, Conflict):
+                raise
+            except FailedReplay as failure:
+                mark = {failure.version: failure.reason}
+                stopped.keep(stored, name, snapshot, marks | mark)
+                if old and failure.version not in versions.known(old.records(), name):
+                    old.registration = replace(old.registration, stopped=old.registration.stopped | mark)
+                raise
+            except Error as error:
+                errors.append(error.reworded(error.message.replace(str(view), snapshot.url)))
+            else:
+                if old:
+                    stopped.keep(stored, name, snapshot, model.registration.stopped)
+                _set_reload_error(model, errors[0].message if errors else _unserved_version(copy, model))
+                return model
+        raise errors[0]
 
     async def _check_loaded(self) -> None:
         loaded = [name for name, each in self._registry.models.items() if each.policy.evictable]
@@ -310,17 +311,6 @@ class Store:
                 _set_reload_error(model, error.message)
                 was_short = isinstance(error, Exhausted)
             self._tried[name] = _Attempt(snapshot.fingerprint, was_short)
-
-
-def _fingerprints(snapshot: sources.Snapshot) -> dict[str, str]:
-    """A version is its folder with the files that all versions share. The settings are no part of it."""
-    files = [(each.path.partition("/")[0], each) for each in snapshot.files if each.path != "mms.toml"]
-    numbered = {top for top, _ in files if top.isdecimal()}
-
-    def without(others: set[str]) -> str:
-        return replace(snapshot, files=tuple(each for top, each in files if top not in others)).fingerprint
-
-    return {"": without(set())} | {each: without(numbered - {each}) for each in numbered}
 
 
 def _set_reload_error(model: Model, message: str | None) -> None:

@@ -15,24 +15,32 @@ def versions_in(folder: Path) -> list[str]:
 
 
 def views(folder: Path, fall_back: bool, ruled: Collection[str]) -> Iterator[Path]:
-    """Yield all versions, and then fewer. With `fall_back`, go on likewise from lower ones.
-
-    The `ruled` versions have a pin or a weight. Only with `fall_back` may a view lack them, as a last resort.
-    """
+    """Yield the folder, and then folders that link to fewer of its versions."""
     yield folder
     versions = versions_in(folder)
-    needed = [each for each in versions if str(int(each)) in ruled]
-    starts = range(min(len(versions), 1 + _MAX_FALLBACKS if fall_back else 1))
-    # The second is often a bad upload that the highest was meant to mend.
-    kept = [
-        each
-        for at in starts
-        for each in (versions[at:], versions[at:][:1] + versions[at + 2 :], [versions[at]])
+    for kept in attempts(versions, fall_back, ruled)[1:]:
+        yield _without(folder, tuple(each for each in versions if each not in kept))
+
+
+def attempts(versions: list[str], fall_back: bool, ruled: Collection[str]) -> list[tuple[str, ...]]:
+    """The sets of versions to try in turn, each with the highest first. The first set has them all.
+
+    Only with `fall_back` may a set lack the highest version, or, as a last resort, one that is `ruled` by a
+    pin or a weight.
+    """
+    subsets = list(_subsets(versions, _MAX_FALLBACKS if fall_back else 0))
+    with_ruled = [
+        tuple(each for each in versions if each in kept or str(int(each)) in ruled) for kept in subsets
     ]
-    choices = [{*each, *needed} for each in kept] + ([set(each) for each in kept] if fall_back else [])
-    for hidden in dict.fromkeys(tuple(each for each in versions if each not in one) for one in choices):
-        if hidden:
-            yield _without(folder, hidden)
+    return list(dict.fromkeys(with_ruled + (subsets if fall_back else [])))
+
+
+def _subsets(versions: list[str], fallbacks: int) -> Iterator[tuple[str, ...]]:
+    for place, top in enumerate(versions[: 1 + fallbacks]):
+        lower = versions[place + 1 :]
+        yield top, *lower
+        yield top, *lower[1:]  # The second is often a bad upload that the highest was meant to mend.
+        yield (top,)
 
 
 def _without(folder: Path, hidden: tuple[str, ...]) -> Path:
