@@ -95,7 +95,8 @@ class Client(Directory):
             raise NotServing(f"An instance of model {model.name} has ended.") from None
 
     def _on_change(self, state: State) -> None:
-        self._pool.keep_only([each.id for model in state.models.values() for each in model.ready])
+        models = [one for model in state.models.values() for one in (model, *model.member_loads)]
+        self._pool.keep_only([each.id for model in models for each in model.ready])
 
     def _deliver(
         self, name: str, request: Request, version: str | None, caller_left: Callable[[], bool], began: float

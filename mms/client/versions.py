@@ -50,7 +50,8 @@ def rollback_order(models: list[ModelRecord], name: str) -> tuple[str, list[str]
     current = (weighted or [*shares(models, name)])[-1]
     failed = {each.version for each in models if each.status != ModelStatus.READY and not each.is_companion}
     lower = [each for each in every[: every.index(current)] if each not in failed and each not in stopped]
-    return current, sorted(lower, key=weighted.__contains__)[::-1]
+    shadow = shadow_of(models)  # No caller has had its answers, so it is the last choice.
+    return current, sorted(lower, key=lambda each: (each in weighted, each != shadow))[::-1]
 
 
 def decider_of(models: list[ModelRecord]) -> ModelRecord | None:

@@ -21,6 +21,7 @@ class Registration:
     _: KW_ONLY
     template: str | None = None  # A request may hold a workflow's definition in place of a url.
     stopped: dict[str, str] = field(default_factory=dict)  # The replay gate's reasons are by version.
+    may_be_mended: str | None = None  # The gate tries this stopped version again, if it has requests.
     folder: str | None = None  # Another model has fetched and unpacked the files here.
     only_version: str | None = None  # Of its numbered folders, just this one is loaded.
     is_workflow: bool = False  # It is known to be one before its files are read.

@@ -98,6 +98,8 @@ class ModelRecord:
     restarts: int = 0
     fingerprints: dict[str, str] = field(default_factory=dict)  # These are as in its Registration.
     instances: list[InstanceRecord] = field(default_factory=list)
+    # A member with a rule has its own versions here, because `version` is its workflow's.
+    member_loads: "list[ModelRecord]" = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.ready = [each for each in self.instances if each.state == InstanceState.READY]
@@ -110,7 +112,11 @@ class ModelRecord:
         return self.is_companion and self.is_member
 
     def to_builtins(self) -> dict[str, Any]:
-        nested = {"settings": vars(self.settings), "instances": [vars(each) for each in self.instances]}
+        nested = {
+            "settings": vars(self.settings),
+            "instances": [vars(each) for each in self.instances],
+            "member_loads": [each.to_builtins() for each in self.member_loads],
+        }
         derived = ("ready", "traits", "highest")
         return {key: value for key, value in vars(self).items() if key not in derived} | nested
 
@@ -118,7 +124,8 @@ class ModelRecord:
     def from_builtins(cls, data: dict[str, Any]) -> "ModelRecord":
         settings = ModelSettings(**data["settings"])
         instances = [InstanceRecord(**each) for each in data["instances"]]
-        return cls(**{**data, "settings": settings, "instances": instances})
+        loads = [cls.from_builtins(each) for each in data["member_loads"]]
+        return cls(**{**data, "settings": settings, "instances": instances, "member_loads": loads})
 
 
 def companion_key(owner: str, version: str) -> str:

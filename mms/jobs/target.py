@@ -154,7 +154,7 @@ class Target:
             self._check_files(model)
 
     def _check_files(self, model: ModelRecord) -> None:
-        """Raises ModelLost if the store has put other files in the place of the job's version."""
+        """Raises ModelLost if other files have been loaded in the place of the job's version."""
         version = self._spec.version or ""
         # In an archive, a change that adds a version need not have touched this one.
         is_folder, others = version in model.fingerprints, versions.known([model], model.name)
@@ -163,7 +163,7 @@ class Target:
         )
         if not self._has_own_model and self._fingerprints.setdefault(place, files) != files:
             raise ModelLost(
-                f"The files of model {model.name} were replaced in the store, so the output would mix two"
+                f"The files of model {model.name} were replaced, so the output would mix two"
                 " models. Submit the job again. A new numbered folder does not disturb a job."
             )
 

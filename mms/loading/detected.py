@@ -47,6 +47,7 @@ class DetectedModel:
     version: str | None = None
     folder_versions: tuple[str, ...] = ()
     source: Path | None = None
+    fingerprint: str = ""
     convention: ConventionSpec = NO_CODE
     entry: Path | None = None
     scripts: tuple[Path, ...] = ()  # Its code starts from these files, if `entry` is not Python.

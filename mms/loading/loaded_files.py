@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -61,6 +62,9 @@ class LoadedFiles:
         model_files = {file for each in starts.values() for file in _files_of(each)}
         folders = dict.fromkeys(filter(self._is_public, (*plan.import_path, plan.folder)))
         others = [each for each in _files_in(folders) if each not in model_files] if plan.import_path else []
+        stamps = {each: _stamp(each) for each in sorted({*others, *model_files}) if each.suffix != ".log"}
+        digest = hashlib.sha256(ascii([plan.fingerprint, *stamps.values()]).encode()).hexdigest()[:32]
+        plan = dataclasses.replace(plan, fingerprint=digest)
         if plan.settings.copy_files:
             self._sources = [each for each in others if each.suffix == ".py"][:_MAX_SOURCES]
             if not self._copy(self._sources):
@@ -79,7 +83,7 @@ class LoadedFiles:
                 note = "the model's files are read in place, because there is too little disk for a copy"
                 plan = dataclasses.replace(plan, notes=(*plan.notes, note))
         watched = set(others).difference(self._sources)
-        self._stamps = {each: _stamp(each) for each in sorted(watched) if each.suffix != ".log"}
+        self._stamps = {each: stamp for each, stamp in stamps.items() if each in watched}
         return plan
 
     def _find_change(self) -> Path | None:

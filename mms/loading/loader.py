@@ -22,6 +22,7 @@ from mms.loading.threads import in_thread
 from mms.loading.tree import GRAPH_FILES
 from mms.settings.model import for_model, read_overrides
 from mms.settings.server import Settings
+from mms.sources.local import stamp_of
 
 _UNIVERSAL_FOLDERS = (Path("/opt/ml/code"), Path("/opt/ml/models/code"))
 
@@ -60,7 +61,7 @@ class Loader:
         if registration.template:
             inline = workflow.from_template(registration.template, Path(registration.base or os.getcwd()))
             return self._with_members(inline, registration)
-        fetched = self._fetch(registration, work, cancelled)
+        fetched, fingerprint = self._fetch(registration, work, cancelled)
         if definition := workflow.from_file(fetched):
             return self._with_members(definition, registration)
         folder = self._as_folder(fetched, work, cancelled)
@@ -85,7 +86,7 @@ class Loader:
         if self._single_model and self._settings.model_name and len(detected.servables) < 2:
             servables = dict(zip([registration.name], detected.servables.values(), strict=False))
             detected = dataclasses.replace(detected, name=registration.name, servables=servables)
-        detected = dataclasses.replace(detected, source=folder)
+        detected = dataclasses.replace(detected, source=folder, fingerprint=fingerprint)
         if registration.only_version and not detected.folder_versions:
             number = int(registration.only_version)
             kept = {
@@ -133,19 +134,22 @@ class Loader:
             raise Forbidden(f"{logs.redact(url)} is not under the store or a prefix given with --allow-url.")
         return self._settings.url_prefixes if base else None
 
-    def _fetch(self, registration: Registration, work: Path, cancelled: threading.Event) -> Path:
+    def _fetch(self, registration: Registration, work: Path, cancelled: threading.Event) -> tuple[Path, str]:
+        """The path, and a fingerprint. That of a local folder covers no more than an archive in it."""
         url = registration.location
         if not sources.is_remote(url):
-            return self.local_path(
+            path = self.local_path(
                 url, registration.base, registration.is_member or bool(registration.folder)
             )
+            archive = path if os.path.isfile(path) else layout.lone_archive(path)
+            return path, stamp_of(archive.stat()) if archive else ""
         allowed = self._allowed_urls(url, registration.base)
         if not (snapshot := sources.snapshot(url, allowed)):
             raise NotFound(
                 f"Could not find valid base path {logs.redact(url)} for servable {registration.name}"
             )
         (work / "fetched").mkdir(parents=True)
-        return sources.download(
+        path = sources.download(
             snapshot,
             work / "fetched" / "model",
             cancelled=cancelled,
@@ -153,6 +157,7 @@ class Loader:
             max_bytes=int(self._settings.max_archive_mb * MIB),
             allowed=allowed,
         )
+        return path, snapshot.fingerprint
 
     def local_path(self, url: str, base: str | None, own_too: bool = False) -> Path:
         """This blocks on the disk. With a `base`, the path must be within the model roots."""

@@ -67,6 +67,7 @@ class Planner:
             version=registration.version or detected.version,
             folder_versions=() if registration.version else detected.folder_versions,
             source=str(detected.source or detected.root),
+            fingerprint=detected.fingerprint,
             tensor_config=detected.tensor_config,
             folder=str(detected.root),
             settings=settings,

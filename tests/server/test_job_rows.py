@@ -1,12 +1,13 @@
 """Jobs stay on one version, read CSV, carry ids and set rows aside."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.released.models import save_all
 from tests.support.packing import write_files
-from tests.support.releases import ask, command, save_version, waiting_for
+from tests.support.releases import HANDLER, ask, command, save_version, waiting_for
 from tests.support.system import wait_for
 
 
@@ -48,6 +49,24 @@ def test_a_job_on_code_with_no_version_stays_on_it(server, tmp_path):
     (tmp_path / "go").touch()
     assert ended(server, job_id)["status"] == "status_succeeded"
     assert outputs(tmp_path) == [{"predictions": [1]}] * 2
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_job_goes_on_after_a_new_load_only_if_the_files_are_the_same(server, tmp_path, is_changed):
+    folder = save_version(tmp_path / "m", "code", 1, f"(x == 2 and {waiting_for(tmp_path / 'go')}, x + 1)[1]")
+    server.load("m", folder)
+    job_id = submit(server, tmp_path, item_list={"items": [1, 2, 3]})
+    wait_for(lambda: outputs(tmp_path) and server.in_flight("m"), "the second batch")
+    with ThreadPoolExecutor() as pool:
+        unloading = pool.submit(server.unload, "m")
+        wait_for(lambda: server.get("/models/m").status_code == 404, "the unload to begin")
+        (tmp_path / "go").touch()
+        unloading.result()
+    if is_changed:
+        write_files(folder, {"handler.py": HANDLER.format(expression="100")})
+    server.load("m", folder)
+    assert ("would mix two models" in str(ended(server, job_id)["error"])) is is_changed
+    assert [each["predictions"] for each in outputs(tmp_path)] == [[2], [3], [4]][: 2 if is_changed else 3]
 
 
 @pytest.mark.parametrize(

@@ -161,3 +161,35 @@ def test_a_version_that_was_refused_weights_stays_stopped_after_an_eviction(star
     server.unload("m")
     assert ask(server) == 1
     assert "differs by 1" in release(server)["versions"]["2"]["stopped"]
+
+
+def test_only_an_upload_that_may_mend_it_and_can_be_tried_frees_a_stopped_version(start_server, tmp_path):
+    save_version(entry := tmp_path / "store/m", "code", 1)
+    flags = ("--store", entry.parent, "--store-poll", 600, "--replay", "errors", "--http-workers", 1)
+    server = start_server(*flags)
+    assert ask(server) == 1
+    save_version(entry, "code", 2, "1 / 0")
+    server.post("/v2/repository/models/m/load", json={})
+    assert change(server, min_worker=0, synchronous=True).ok  # The recent requests go with the instance.
+    write_files(entry, {"README.txt": "Notes"})
+    server.post("/v2/repository/models/m/load", json={})
+    assert (ask(server), "503" in release(server)["versions"]["2"]["stopped"]) == (1, True)
+
+    server.unload("m")
+    save_version(entry, "code", 3)
+    assert ask(server) == 3
+
+
+def test_a_refused_change_to_shared_files_stays_out_until_it_is_mended(start_server, tmp_path):
+    entry, expression = tmp_path / "store/m", "x + int(open('../step').read())"
+    save_version(entry, "code", 1, expression)
+    write_files(entry, {"step": "1"})
+    server = start_server("--store", entry.parent, "--store-poll", 600, "--replay", "errors")
+    assert ask(server) == 1
+    write_files(entry, {"step": "one"})
+    assert "replay gate" in error_of(server.post("/v2/repository/models/m/load", json={}), 400)
+    server.unload("m")
+    assert ask(server) == 1
+    server.unload("m")
+    write_files(entry, {"step": "100"})
+    assert server.predict("m", [0]) == [100]

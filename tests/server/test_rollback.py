@@ -3,17 +3,19 @@
 import json
 
 from tests.support.packing import write_files
-from tests.support.releases import HANDLER, ask, change, command, release, save_version, waiting_for
+from tests.support.releases import (
+    HANDLER,
+    ask,
+    change,
+    command,
+    release,
+    roll_back,
+    save_version,
+    start_with,
+    waiting_for,
+)
 from tests.support.server import error_of
 from tests.support.system import wait_for
-
-
-def roll_back(server):
-    return server.post("/models/m/rollback").json()["modelVersion"]
-
-
-def start_with(folder, line):
-    (folder / "handler.py").write_text(f"{line}\n{(folder / 'handler.py').read_text()}")
 
 
 def kill(server, version):
@@ -63,6 +65,16 @@ def test_each_pin_through_a_versions_path_holds(server, tmp_path):
         server.request("PUT", f"/models/m/{number}?version_policy=pinned")
         assert ask(server) == number
     assert "names version 9" in error_of(server.try_load("other", tmp_path, traffic="9:1"), 400)
+    assert "names version 9" in error_of(server.try_load("other", tmp_path, shadow="9"), 400)
+    server.load("other", tmp_path, default_version="9")
+    assert "default_version is 9, and the model has 1, 2, 3" in server.log
+
+
+def test_a_rollback_passes_over_the_shadow(server, tmp_path):
+    for number in (1, 2, 3):
+        save_version(tmp_path, "onnx", number)
+    server.load("m", tmp_path, shadow="2")
+    assert roll_back(server) == "1"
 
 
 def test_a_further_archive_leaves_the_weights_alone(server, tmp_path):

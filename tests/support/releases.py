@@ -44,6 +44,14 @@ def change(server, name="m", **changes):
     return server.request("PUT", f"/models/{name}", params=changes)
 
 
+def roll_back(server):
+    return server.post("/models/m/rollback").json()["modelVersion"]
+
+
+def start_with(folder, line):
+    (folder / "handler.py").write_text(f"{line}\n{(folder / 'handler.py').read_text()}")
+
+
 def release(server, name="m"):
     found = server.get(f"/models/{name}", params={"release": "true"}).json()["release"]
     return found | {"versions": {each["version"]: each for each in found["versions"]}}

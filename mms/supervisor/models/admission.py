@@ -4,6 +4,7 @@ import asyncio
 import functools
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from typing import Any
 
 from mms.core import logs
 from mms.core.errors import CannotFit, Conflict, Error, Exhausted, Resource, Unavailable
@@ -41,6 +42,7 @@ class Admission:
             self._host.disk_reserve.require_room()
         took_slot = policy.counts_toward_limit and not replaces and await self._reserve_slot(model)
         self._check_allowed(model)
+        earlier_settings = replaces.registration.settings if replaces else {}
         failed = registry.models.get(model.key) if model.key in registry.stored else None
         registry.track(model)
         if policy.listing is Listing.AT_ONCE:
@@ -53,7 +55,7 @@ class Admission:
                 if model.error:
                     raise model.error
             if policy.listing is Listing.WHEN_READY:
-                self._hand_over(model)
+                self._hand_over(model, earlier_settings)
             if policy.stored and registry.is_listed(model):
                 registry.stored.put(model.registration)
         except BaseException:
@@ -172,12 +174,12 @@ class Admission:
         self._host.totals.count("mms_loads_total", model.name if model.pool else UNKNOWN, result="failure")
         model.fail(error)
 
-    def _hand_over(self, model: Model) -> None:
+    def _hand_over(self, model: Model, earlier_settings: dict[str, Any]) -> None:
         registry, old = self._registry, model.replaces
         if registry.models.get(model.key) is not old or (not old and registry.has(model.key)):
             raise Conflict(f"Model {model.registration.name} was loaded or unloaded meanwhile.")
-        if old:  # Settings that were changed during the load carry over.
-            before, after = model.registration.settings.items(), old.registration.settings.items()
+        if old:  # Scaling that was changed during the load carries over. A change of rule cancels the load.
+            before, after = earlier_settings.items(), old.registration.settings.items()
             if changes := dict(each for each in after if each not in before):
                 for each in model.family:
                     if each.status is ModelStatus.READY:

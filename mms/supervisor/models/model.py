@@ -145,10 +145,15 @@ class Model:
             notes=self.notes,
             slots=plan.slots if plan else 0,
             created=self._created,
-            fingerprints=wanted.fingerprints,
+            fingerprints=self._fingerprints(),
             restarts=self.pool.restarts if self.pool else 0,
             instances=[instance.record() for instance in self.instances],
         )
+
+    def _fingerprints(self) -> dict[str, str]:
+        if self.owner:
+            return self.owner._fingerprints()
+        return self.registration.fingerprints or ({"": self.plan.fingerprint} if self.plan else {})
 
     def _early_settings(self) -> ModelSettings:
         """A pin must hold from the first moment, before any file is read."""

@@ -21,7 +21,9 @@ class EntryState:
     settings: dict[str, Any] = field(default_factory=dict)  # These were changed through the API.
     # A version that the replay gate has stopped leads to its files' fingerprint, and the reason.
     stopped: dict[str, list[str]] = field(default_factory=dict)
-    own_rule: dict[str, Any] = field(default_factory=dict)  # Its `mms.toml` had this when it was last read.
+    own_rule: dict[str, Any] = field(default_factory=dict)  # Its `mms.toml` last stated this.
+    # Each key of a rule from the API leads to the fingerprint that `mms.toml` had at that moment.
+    overruled: dict[str, str] = field(default_factory=dict)
 
 
 class Registrations:

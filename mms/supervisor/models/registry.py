@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mms.core.errors import NoSuchModel
 from mms.core.versions import NO_VERSION
+from mms.ipc.state import ModelRecord, companion_key
 from mms.supervisor.host import Host
 from mms.supervisor.models.model import Model
 from mms.supervisor.models.publisher import Publisher
@@ -55,10 +56,8 @@ class Registry:
         )
 
     def find(self, key: str) -> Model | None:
-        if key in self.aliases:
-            return self.aliases[key].model
         owner, _, version = key.partition("@")
-        model = self.models.get(owner)
+        model = self.aliases[owner].model if owner in self.aliases else self.models.get(owner)
         return model.companions.get(version) if model and version else model
 
     def has(self, name: str) -> bool:
@@ -107,7 +106,27 @@ class Registry:
         if self.is_listed(owner := model.owner or model):
             self.publisher.put(*owner.records())
         for key, alias in self.aliases.items():
-            if alias.model is model:
-                record = dataclasses.replace(model.record(), key=key, name=alias.name, version=alias.version)
-                record.is_member, record.own_name = True, model.name
-                self.publisher.put(record)
+            if alias.model is owner:
+                self.publisher.put(_as_member(owner, key, alias))
+
+
+def _as_member(model: Model, key: str, alias: Alias) -> ModelRecord:
+    own, *companions = model.records()
+    loads = [
+        dataclasses.replace(
+            each,
+            key=companion_key(key, str(each.version)) if each.is_companion else key,
+            servables={key: each.servables[own.name]} if own.name in each.servables else {},
+        )
+        for each in (own, *companions)
+        if (own.settings.policy or own.settings.shadow or own.stopped or companions) and not each.is_shadow
+    ]
+    return dataclasses.replace(
+        own,
+        key=key,
+        name=alias.name,
+        version=alias.version,
+        is_member=True,
+        own_name=own.name,
+        member_loads=loads,
+    )

@@ -6,6 +6,7 @@ from typing import Any
 from mms.client import versions
 from mms.core import logs
 from mms.core.errors import BadRequest, Error
+from mms.core.versions import NO_SHADOW
 from mms.ipc.plan import Plan
 from mms.ipc.state import ModelRecord, ModelStatus
 from mms.settings.model import ModelSettings
@@ -35,20 +36,26 @@ class Arrival:
                 model.registration, settings=model.registration.settings | gate
             )
         if model.policy in (SYNCHRONOUS, ASYNCHRONOUS) and not model.registration.version:
-            _check_weights(plan)
+            plan = _checked_rule(plan)
         model.is_on_trial = is_new and plan.replay != "off" and plan.settings.pin != plan.version
         return plan
 
     async def after_start(self, model: Model) -> None:
         assert model.plan
         if model.policy.listing is Listing.NEVER:
+            if model.registration.is_member and not model.owner:
+                await self._load_companions(model)
             return
+        if model.plan.replay == "off":
+            _give_another_chance(model)
         await self._load_companions(model)
         if model.plan.replay == "off" or not (model.is_on_trial or model.replaces):
             return
         before = records_of(serving := self._serving(model))
         answering = versions.shares(before, model.name) if before else {}
         recent = await self._gate.recent((one for each in serving for one in each.family), answering)
+        if recent and _give_another_chance(model):  # With no requests it would pass untried.
+            await self._load_companions(model)
         tried = {model.plan.settings.pin}
         while version := next((each for each in self._candidates(model) if each not in tried), None):
             tried.add(version)
@@ -103,7 +110,26 @@ def _gate_of(serving: list[Model], new: ModelSettings) -> dict[str, Any]:
     }
 
 
-def _check_weights(plan: Plan) -> None:
-    known = [*plan.folder_versions] or [*map(str, sorted(plan.servables.get(plan.name, ())))]
-    if known and (unknown := [each for each in plan.settings.weights if each not in known]):
-        raise BadRequest(f"traffic names version {unknown[0]}, and the model has {', '.join(known)}")
+def _give_another_chance(model: Model) -> bool:
+    """Free the stopped version that an upload may have mended. The result says whether there is one."""
+    wanted = model.registration
+    stopped = {key: value for key, value in wanted.stopped.items() if key != wanted.may_be_mended}
+    model.registration = dataclasses.replace(wanted, stopped=stopped)
+    return stopped != wanted.stopped
+
+
+def _checked_rule(plan: Plan) -> Plan:
+    """Raises BadRequest. A pin gets only a note, because it may wait for a further load of the name."""
+    settings = plan.settings
+    if not (known := [*plan.folder_versions] or [*map(str, sorted(plan.servables.get(plan.name, ())))]):
+        return plan
+    shadows = [settings.shadow] if settings.shadow not in (None, NO_SHADOW) else []
+    for setting, named in (("traffic", settings.weights), ("shadow", shadows)):
+        if unknown := [each for each in named if each not in known]:
+            raise BadRequest(f"{setting} names version {unknown[0]}, and the model has {', '.join(known)}")
+    if settings.pin and settings.pin.lstrip("0") not in (each.lstrip("0") for each in known):
+        note = (
+            f"default_version is {settings.pin}, and the model has {', '.join(known)}, so the highest answers"
+        )
+        return dataclasses.replace(plan, notes=(*plan.notes, note))
+    return plan

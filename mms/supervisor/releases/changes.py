@@ -1,6 +1,7 @@
 """Changes to a loaded name: its scaling, its pin, its weights and its shadow."""
 
 import asyncio
+import contextlib
 import dataclasses
 import weakref
 from typing import Any
@@ -86,14 +87,24 @@ class Changes:
         before = records_of(models)
         changes = _completed(changes, named, versions.known(before, name), versions.stopped_of(before))
         rule = {key: value for key, value in changes.items() if key in RULE_SETTINGS}
-        pin, ready = (
-            rule.get("default_version"),
-            [each for each in models if each.serves],
-        )
+        pin = rule.get("default_version")
         if reloaded := next((each for each in models if self._needs_reload(each, pin)), None):
             await self._reload(reloaded, changes, pin)
             return
-        planned = {each: changes if each in named else rule for each in models}
+        async with self._changing_rule(name) as changed:
+            await self._put_in_force(
+                name, {each: changes if each in named else rule for each in models}, rule
+            )
+            changed.update(rule)
+
+    def _changing_rule(self, name: str) -> contextlib.AbstractAsyncContextManager[set[str]]:
+        return self._store.changing_rule(name) if self._store else contextlib.nullcontext(set())
+
+    async def _put_in_force(
+        self, name: str, planned: dict[Model, dict[str, Any]], rule: dict[str, Any]
+    ) -> None:
+        models, pin = list(planned), rule.get("default_version")
+        before, ready = records_of(models), [each for each in models if each.serves]
         after = {each: each.changed_by(planned[each])[1].settings for each in ready or models}
         released = {pin, *(each for one in after.values() for each in one.weights if "traffic" in rule)}
         for model, settings in after.items():
@@ -171,22 +182,18 @@ class Changes:
         if not (self._store and model.policy.evictable):
             stopped = {key: value for key, value in old.stopped.items() if key != pin}
             wanted = dataclasses.replace(old, settings=old.settings | changes, stopped=stopped)
-            model.registration = wanted  # The hand-over keeps the settings of the model that it replaces.
-            try:
-                await self._admission.load(wanted, RELOADED, replaces=model)
-            finally:
-                model.registration = old
+            await self._admission.load(wanted, RELOADED, replaces=model)
             return
         earlier = stored.entry(old.name)
         marks = {key: value for key, value in earlier.stopped.items() if key != pin}
-        model.registration = dataclasses.replace(old, settings=old.settings | changes)
-        stored.put_entry(
-            old.name, dataclasses.replace(earlier, settings=model.registration.settings, stopped=marks)
-        )
+        async with self._store.changing_rule(old.name) as changed:
+            stored.put_entry(
+                old.name, dataclasses.replace(earlier, settings=old.settings | changes, stopped=marks)
+            )
+            changed.update(changes.keys() & RULE_SETTINGS)
         try:
             await self._store.reload(model)
         except BaseException:
-            model.registration = old
             stored.put_entry(old.name, earlier)
             raise
 

@@ -20,11 +20,12 @@ from mms.supervisor.policy.loading import OWNED
 
 def needed(owner: Model, settings: ModelSettings, stopped: Container[str]) -> list[str]:
     assert owner.plan
+    shadow = None if owner.registration.is_member else settings.shadow  # A workflow's calls are not copied.
     if folders := owner.plan.folder_versions:
-        wanted = {*settings.answering(folders, stopped), settings.shadow}
+        wanted = {*settings.answering(folders, stopped), shadow}
         return [each for each in folders if each in wanted and each != owner.version]
     inner = [] if owner.version else list(map(str, owner.plan.servables.get(owner.name, ())))
-    return [each for each in inner if each == settings.shadow and len(inner) > 1]
+    return [each for each in inner if each == shadow and len(inner) > 1]
 
 
 class Companions:

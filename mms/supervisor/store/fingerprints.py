@@ -1,4 +1,4 @@
-"""Tells whether the files of one version of an entry have changed. Hashing a large entry takes a while."""
+"""Tells whether a part of an entry has changed. Hashing a large entry takes a while."""
 
 from dataclasses import replace
 
@@ -8,6 +8,12 @@ from mms.sources import Snapshot
 def of_folder(snapshot: Snapshot, version: str) -> str:
     """The version's own folder, or the whole entry if it has no such folder."""
     return snapshot.subfolders().get(version, snapshot).fingerprint
+
+
+def of_settings(snapshot: Snapshot) -> str:
+    """The entry's `mms.toml`, or the whole entry if that may be inside an archive."""
+    files = tuple(each for each in snapshot.files if each.path.rpartition("/")[2] == "mms.toml")
+    return replace(snapshot, files=files or snapshot.files).fingerprint
 
 
 def with_shared_files(snapshot: Snapshot) -> dict[str, str]:

@@ -1,7 +1,7 @@
-"""Which rule an entry has: the one from its `mms.toml` or the one from the API, whichever was set last."""
+"""Which rule holds for an entry: the one in its `mms.toml`, or the API's. The later of them does."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,49 +9,65 @@ from typing import Any
 from mms.core.errors import Error
 from mms.loading import layout
 from mms.settings.model import RULE_SETTINGS, ModelSettings, layered, read_overrides, read_own
-from mms.supervisor.models.model import Model
+from mms.sources import Snapshot
 from mms.supervisor.models.registrations import Registrations
+from mms.supervisor.store import fingerprints
 
 _SHADOW = {"shadow"}
 _GROUPS = (_SHADOW, {*RULE_SETTINGS} - _SHADOW)  # Each is set, and replaced, as a whole.
 
 
 class Rule:
-    """The rule for one attempt to load an entry. Nothing is stored unless that succeeds."""
+    """The rule for one attempt to load an entry. Nothing is stored until `commit`."""
 
-    def __init__(self, stored: Registrations, name: str, folder: Path) -> None:
+    def __init__(self, stored: Registrations, name: str, folder: Path, snapshot: Snapshot) -> None:
         self._stored, self._name = stored, name
-        self._own: dict[str, Any] = {}
+        entry, in_file = stored.entry(name), _read(folder)
+        # A file may be missing only while an upload lasts, so the rule that it last stated is remembered.
+        stated = [keys for keys in _GROUPS if keys & in_file.keys()]
+        self._own = _with_groups(entry.own_rule, stated, in_file)
         self._outdated: set[str] = set()
+        for keys in stated:
+            is_overruled = fingerprints.of_settings(snapshot) in map(entry.overruled.get, keys)
+            if not is_overruled and any(self._own.get(each) != entry.own_rule.get(each) for each in keys):
+                self._outdated |= keys
         self.versions: set[str] = set()  # These have a pin or a weight.
-        with contextlib.suppress(Error):  # The load reports a file that is wrong.
-            in_file, before = read_own(layout.unwrapped(folder)), stored.entry(name).own_rule
-            self._own = own = {key: value for key, value in in_file.items() if key in RULE_SETTINGS}
-            for keys in _GROUPS:
-                if keys & own.keys() and any(own.get(each) != before.get(each) for each in keys):
-                    self._outdated |= keys
+        with contextlib.suppress(Error):  # The load reports settings that do not go together.
             settings = layered(ModelSettings(), in_file, read_overrides(self.settings))
             self.versions = {*settings.weights, *filter(None, [settings.pin])}
 
     @property
     def settings(self) -> dict[str, Any]:
         """What the API has changed, less what the file has replaced since."""
-        return self._current(self._stored.entry(self._name).settings)
+        changed = self._stored.entry(self._name).settings
+        return {key: value for key, value in changed.items() if key not in self._outdated}
 
-    @contextlib.contextmanager
-    def replacing(self, old: Model | None) -> Iterator[None]:
-        """The old model's settings carry over to the new one, so it loses the outdated ones meanwhile."""
-        hidden = {k: v for k, v in old.registration.settings.items() if k in self._outdated} if old else {}
-        if old:
-            old.registration = replace(old.registration, settings=self._current(old.registration.settings))
-        try:
-            yield
-        except BaseException:
-            if old:
-                old.registration = replace(old.registration, settings=hidden | old.registration.settings)
-            raise
+    def commit(self) -> None:
         entry = self._stored.entry(self._name)
         self._stored.put_entry(self._name, replace(entry, settings=self.settings, own_rule=self._own))
 
-    def _current(self, settings: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in settings.items() if key not in self._outdated}
+
+def overrule(
+    stored: Registrations, name: str, keys: Collection[str], folder: Path, latest: Snapshot | None
+) -> None:
+    """The API has set these keys later than the files in `folder`, and than those that `latest` lists."""
+    entry, groups = stored.entry(name), [each for each in _GROUPS if not each.isdisjoint(keys)]
+    seen = dict.fromkeys(keys, fingerprints.of_settings(latest)) if latest else {}
+    own_rule, overruled = (
+        _with_groups(entry.own_rule, groups, _read(folder)),
+        _with_groups(entry.overruled, groups, seen),
+    )
+    stored.put_entry(name, replace(entry, own_rule=own_rule, overruled=overruled))
+
+
+def _with_groups(old: dict[str, Any], groups: list[set[str]], new: dict[str, Any]) -> dict[str, Any]:
+    """`old`, with the keys of these groups as `new` has or lacks them."""
+    keys = set().union(*groups)
+    return {key: old[key] for key in old.keys() - keys} | {key: new[key] for key in new.keys() & keys}
+
+
+def _read(folder: Path) -> dict[str, Any]:
+    try:
+        return read_own(layout.unwrapped(folder))
+    except Error:  # The load reports a file that is wrong.
+        return {}

@@ -1,6 +1,6 @@
-"""Remembers the versions of an entry that the replay gate has stopped, for as long as their folders stay.
+"""Remembers the versions of an entry that the replay gate has stopped, while the files to blame stay.
 
-A change to the files that versions share frees none, because after an eviction it would pass untried.
+Those are the version's folder, or the whole entry if that folder had served before the upload.
 """
 
 from dataclasses import replace
@@ -11,8 +11,11 @@ from mms.supervisor.store.fingerprints import of_folder
 
 
 def reasons(stored: Registrations, name: str, snapshot: Snapshot) -> dict[str, str]:
-    marks = stored.entry(name).stopped.items()
-    return {version: reason for version, (files, reason) in marks if files == of_folder(snapshot, version)}
+    return {
+        version: reason
+        for version, (files, reason) in stored.entry(name).stopped.items()
+        if files in (snapshot.fingerprint, of_folder(snapshot, version))
+    }
 
 
 def keep(stored: Registrations, name: str, snapshot: Snapshot, stopped: dict[str, str]) -> None:
@@ -20,8 +23,15 @@ def keep(stored: Registrations, name: str, snapshot: Snapshot, stopped: dict[str
     stored.put_entry(name, replace(stored.entry(name), stopped=marks))
 
 
-def add(stored: Registrations, name: str, snapshot: Snapshot, version: str, reason: str) -> None:
-    entry = stored.entry(name)
-    stored.put_entry(
-        name, replace(entry, stopped=entry.stopped | {version: [of_folder(snapshot, version), reason]})
-    )
+def add(
+    stored: Registrations,
+    name: str,
+    snapshot: Snapshot,
+    version: str,
+    reason: str,
+    served: Snapshot | None = None,
+) -> None:
+    """The version has answered well from the files that `served` lists."""
+    entry, files = stored.entry(name), of_folder(snapshot, version)
+    blamed = snapshot.fingerprint if served and of_folder(served, version) == files else files
+    stored.put_entry(name, replace(entry, stopped=entry.stopped | {version: [blamed, reason]}))

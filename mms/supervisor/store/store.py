@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,9 +28,11 @@ from mms.supervisor.resources.shortages import RETRY_AFTER_S, RecentFailures, as
 from mms.supervisor.store import fingerprints, rules, stopped, views
 from mms.supervisor.store.catalogue import Catalogue
 from mms.supervisor.store.disk import Copy, Disk
+from mms.supervisor.store.pauses import Pauses
 from mms.supervisor.tasks import background
 
 _SETTLE_S = 0.5  # An entry that changes within this time is still being written.
+_LOOK_S = 2.0  # A change of rule is in force by then, and its reply waits no longer for a slow store.
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Store:
         self._host, self._registry, self._admission, self._evictor = host, registry, admission, evictor
         self._catalogue = Catalogue(host.settings.store)
         self._disk = Disk(host, evictor)
+        self._pauses = Pauses()
         self._poll_s = host.settings.store_poll or (10.0 if sources.is_remote(host.settings.store) else 2.0)
         self._work: dict[str, asyncio.Task[Error | None]] = {}  # A name has one load or reload at a time.
         self._tried: dict[str, _Attempt] = {}  # This has the latest attempt for each listed name.
@@ -95,11 +98,33 @@ class Store:
         if error := await self._begin(name, work()):
             raise error
 
+    @contextlib.asynccontextmanager
+    async def changing_rule(self, name: str) -> AsyncIterator[set[str]]:
+        """No reload runs meanwhile. The caller adds the keys that it has changed to the set."""
+        changed: set[str] = set()
+        with self._pauses.pause(name):
+            yield changed
+            if changed and (copy := self._copy_of(self._registry.models.get(name))):
+                latest = None
+                with contextlib.suppress(TimeoutError):  # The next poll may then undo the change.
+                    latest = await asyncio.wait_for(
+                        asyncio.shield(background(self._snapshot_if_reachable(name))), _LOOK_S
+                    )
+                rules.overrule(self._registry.stored, name, changed, copy.folder, latest)
+
     def keep_stopped(self, model: Model, version: str, reason: str) -> None:
         """Have a version stay stopped when its model has been evicted."""
-        name, stored = model.registration.name, self._registry.stored
-        for copy in (each for each in self._disk.of(name) if model in each.models):
-            stopped.add(stored, name, copy.snapshot, version, reason)
+        if copy := self._copy_of(model):
+            stopped.add(self._registry.stored, copy.name, copy.snapshot, version, reason)
+
+    def _copy_of(self, model: Model | None) -> Copy | None:
+        copies = self._disk.of(model.registration.name) if model else []
+        return next((each for each in copies if model in each.models), None)
+
+    async def _snapshot_if_reachable(self, name: str) -> sources.Snapshot | None:
+        with contextlib.suppress(Error):
+            return await self._snapshot(name)
+        return None
 
     async def withdraw(self, name: str) -> bool:
         """Keep requests from loading the entry. The result says whether there is one."""
@@ -188,8 +213,8 @@ class Store:
             good = None
         was_short = False
         try:
-            if good and (marks := stopped.reasons(self._registry.stored, name, snapshot)):
-                raise FailedReplay(*marks.popitem())  # The copy that served is still the better.
+            if good:
+                self._check_not_refused(snapshot, good)
             await self._deploy_first(name, snapshot)
         except Unavailable:
             raise
@@ -204,6 +229,14 @@ class Store:
             elif not self._registry.has(name):
                 self._admission.refuse(Registration(name, snapshot.url), FROM_STORE, error)
         self._tried[name] = _Attempt(snapshot.fingerprint, was_short)
+
+    def _check_not_refused(self, snapshot: sources.Snapshot, good: Copy) -> None:
+        """Raises FailedReplay if the gate has stopped a version that `good` served, or all that there are."""
+        marks = stopped.reasons(self._registry.stored, good.name, snapshot)
+        has_others = any(each.isdecimal() and str(int(each)) not in marks for each in snapshot.subfolders())
+        for version, reason in marks.items():
+            if not has_others or version in _served_by(good.models[-1]):
+                raise FailedReplay(version, reason)
 
     async def _deploy_first(self, name: str, snapshot: sources.Snapshot) -> Model:
         self._too_large.check(key := (name, snapshot.fingerprint))
@@ -220,11 +253,7 @@ class Store:
             await in_thread(lambda _: self._host.loader.local_path(snapshot.url, base="/"))
         copy = await self._disk.fetch(name, snapshot, keep=old)
         try:
-            model = await self._load_copy(copy, old)
-            copy.has_served = True
-            copy.models = [each for each in copy.models if not each.is_gone] + [model]
-            background(self._disk.prune(name, keep=copy))
-            return model
+            return await self._pauses.run(name, lambda: self._load_copy(copy, old))
         finally:
             copy.is_held = False
 
@@ -233,34 +262,49 @@ class Store:
         name, snapshot, stored = copy.name, copy.snapshot, self._registry.stored
         prints = await in_thread(lambda _: fingerprints.with_shared_files(snapshot))
         marks = stopped.reasons(stored, name, snapshot)
-        if old and snapshot.fingerprint != self._tried.get(name, _Attempt("")).fingerprint:
-            highest = next(iter(views.versions_in(copy.folder)), "")
-            marks.pop(highest, None)  # Any change may have mended it.
-        rule = rules.Rule(stored, name, copy.folder)
+        has_changed = old and snapshot.fingerprint != self._tried.get(name, _Attempt("")).fingerprint
+        mended = next(iter(views.versions_in(copy.folder)), None) if has_changed else None
+        rule = rules.Rule(stored, name, copy.folder, snapshot)
         errors: list[Error] = []
         for view in views.views(copy.folder, not old, rule.versions):
             wanted = Registration(
-                name, snapshot.url, rule.settings, stopped=marks, store_copy=str(view), fingerprints=prints
+                name,
+                snapshot.url,
+                rule.settings,
+                stopped=marks,
+                may_be_mended=mended,
+                store_copy=str(view),
+                fingerprints=prints,
             )
             try:
-                with rule.replacing(old):
-                    model = await self._admission.load(wanted, FROM_STORE, replaces=old)
+                model = await self._admission.load(wanted, FROM_STORE, replaces=old)
             except (Exhausted, Unavailable, Conflict):
                 raise
             except FailedReplay as failure:
-                mark = {failure.version: failure.reason}
-                stopped.keep(stored, name, snapshot, marks | mark)
-                if old and failure.version not in versions.known(old.records(), name):
-                    old.registration = replace(old.registration, stopped=old.registration.stopped | mark)
+                if old:
+                    self._keep_refusal(snapshot, old, failure)
                 raise
             except Error as error:
                 errors.append(error.reworded(error.message.replace(str(view), snapshot.url)))
             else:
+                copy.has_served = True
+                copy.models = [each for each in copy.models if not each.is_gone] + [model]
+                background(self._disk.prune(name, keep=copy))
+                rule.commit()
                 if old:
                     stopped.keep(stored, name, snapshot, model.registration.stopped)
                 _set_reload_error(model, errors[0].message if errors else _unserved_version(copy, model))
                 return model
         raise errors[0]
+
+    def _keep_refusal(self, snapshot: sources.Snapshot, old: Model, failure: FailedReplay) -> None:
+        name, version, copy = old.registration.name, failure.version, self._copy_of(old)
+        served = copy.snapshot if copy and version in _served_by(old) else None
+        stopped.add(self._registry.stored, name, snapshot, version, failure.reason, served)
+        if version not in versions.known(old.records(), name):
+            old.registration = replace(
+                old.registration, stopped=old.registration.stopped | {version: failure.reason}
+            )
 
     async def _check_loaded(self) -> None:
         loaded = [name for name, each in self._registry.models.items() if each.policy.evictable]
@@ -311,6 +355,10 @@ class Store:
                 _set_reload_error(model, error.message)
                 was_short = isinstance(error, Exhausted)
             self._tried[name] = _Attempt(snapshot.fingerprint, was_short)
+
+
+def _served_by(model: Model) -> set[str]:
+    return set(versions.known([model.record()], model.name)) - model.registration.stopped.keys()
 
 
 def _set_reload_error(model: Model, message: str | None) -> None:

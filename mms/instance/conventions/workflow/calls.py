@@ -23,7 +23,7 @@ class _Client(Client):
     def loads(self, name: str) -> list[ModelRecord]:
         models = self.state().models
         if (member := models.get(name)) and member.is_member:
-            return [member]
+            return member.member_loads or [member]
         if not name.startswith("@"):
             return super().loads(name)
         for model in models.values():
