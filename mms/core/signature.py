@@ -30,6 +30,7 @@ class TensorSpec:
 
 
 TABLE_INPUT = "inputs"  # This is the name of the one matrix in a table's signature.
+MISSING_TEXT = b"\0"  # In a table, this tells a missing value from a text that is empty.
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,7 @@ class Signature:
     optional: dict[str, TensorSpec] = field(default_factory=dict)  # It takes these besides its `inputs`.
     # A model of tables has these, or () if it knows no names. Its inputs are the columns or a matrix.
     columns: tuple[str, ...] | None = None
+    fitted_columns: tuple[str, ...] = ()  # A row may also have these, of which `columns` are those in use.
     # In CSV, these words stand for a missing value in each column of text.
     missing_words: Mapping[str, frozenset[str]] = field(default_factory=dict)
     is_for_invoke: bool = False  # JSON is read for it by the values, and not by TF Serving's rules.

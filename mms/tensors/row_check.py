@@ -163,5 +163,7 @@ def _examples(inputs: Tensors, clearance: Clearance | None) -> list[Tensors]:
         if tensor.size and not (clearance and clearance.holds(name, tensor)):
             values = np.nan_to_num(trial_rows.magnitudes(tensor))
             chosen += [int(index) * rows // tensor.size for index in (values.argmax(), values.argmin())]
+            tried = clearance.gaps[name] if clearance else ()
+            chosen += (row for column, row in trial_rows.gaps(tensor).items() if column not in tried)
     indices = list(dict.fromkeys([*chosen, 0, rows // 2, rows - 1]))[:_MAX_EXAMPLES]
     return [{name: tensor[index : index + 1].copy() for name, tensor in inputs.items()} for index in indices]

@@ -34,10 +34,12 @@ class Clearance:
     rows: int
     extents: Mapping[str, tuple[float, float]]  # Each input has one, as `trial_rows.extent` gives it.
     row_shapes: Mapping[str, tuple[int, ...]]  # Each output has one.
+    # A missing value was tried in these columns of each input, since one may be filled from other rows.
+    gaps: Mapping[str, frozenset[int]]
 
     def holds(self, name: str, tensor: Tensor) -> bool:
         (low, high), (lowest, highest) = trial_rows.extent(tensor), self.extents[name]
-        return lowest <= low and high <= highest
+        return lowest <= low and high <= highest and trial_rows.gaps(tensor).keys() <= self.gaps[name]
 
 
 class Trial:
@@ -74,13 +76,15 @@ class Trial:
         # If a doubled example was refused, as an index may be, what lies between is either fine or refused.
         tried = [rows[index] for index in answers]
         tried += [trial_rows.doubled(row) for index, row in enumerate(examples) if index in answers]
-        extents = {}
+        extents, gaps = {}, {}
         for name in tried[0]:
             ends = [end for row in tried for end in trial_rows.extent(row[name])]
             ends += earlier.extents[name] if earlier else ()
             extents[name] = min(ends), max(ends)
+            found = frozenset(column for index in answers for column in trial_rows.gaps(rows[index][name]))
+            gaps[name] = found | earlier.gaps[name] if earlier else found
         shapes = {name: tensor.shape[1:] for name, tensor in first.items()}
-        return Clearance(max(size, earlier.rows if earlier else 0), extents, shapes)
+        return Clearance(max(size, earlier.rows if earlier else 0), extents, shapes, gaps)
 
     def _compare(self, rows: list[Tensors], answers: list[Tensors]) -> None:
         for place, (row, alone, merged) in enumerate(zip(rows, answers, self._together(rows), strict=True)):

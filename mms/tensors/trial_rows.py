@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from mms.core.signature import Tensor, Tensors, TensorSpec
+from mms.core.signature import MISSING_TEXT, Tensor, Tensors, TensorSpec
 
 # Each pair gives the range of one row's values. Mild ones come first, since a trial stops at its first
 # finding. The floats fit half precision, and the integers are small because one may be a count or a size.
@@ -36,7 +36,8 @@ def made_up(examples: Sequence[Tensors]) -> Iterator[Tensors]:
     for step, example in zip(range(len(_FLOATS)), itertools.cycle(examples)):
         yield {name: _values(tensor, step, rng) for name, tensor in example.items()}
     if any(tensor.dtype.kind == "f" for tensor in examples[0].values()):
-        yield {name: _with_nan(_values(tensor, 0, rng)) for name, tensor in examples[0].items()}
+        for count in (1, None):
+            yield {name: _with_nan(_values(tensor, 0, rng), count) for name, tensor in examples[0].items()}
 
 
 def doubled(row: Tensors) -> Tensors:
@@ -58,6 +59,23 @@ def extent(tensor: Tensor) -> tuple[float, float]:
     return float(np.fmin.reduce(values, None, initial=0)), float(np.fmax.reduce(values, None, initial=0))
 
 
+def gaps(tensor: Tensor) -> dict[int, int]:
+    """Each column with a missing value leads to its first such row. Only a matrix of floats has several."""
+    if tensor.dtype.hasobject:
+        is_missing = np.fromiter((each in (b"", MISSING_TEXT) for each in tensor.flat), bool, tensor.size)
+    elif tensor.dtype.kind == "f":
+        is_missing = np.isnan(tensor)
+    else:
+        return {}
+    if not is_missing.any():
+        return {}
+    by_column = (
+        is_missing if is_missing.ndim == 2 else is_missing.reshape(len(tensor), -1).any(1, keepdims=True)
+    )
+    columns = np.flatnonzero(by_column.any(0))
+    return dict(zip(columns.tolist(), by_column.argmax(0)[columns].tolist(), strict=True))
+
+
 def _values(like: Tensor, step: int, rng: np.random.Generator) -> Tensor:
     if like.dtype.hasobject:
         texts = (_TEXTS[(step + index) % len(_TEXTS)].encode() for index in range(like.size))
@@ -68,9 +86,9 @@ def _values(like: Tensor, step: int, rng: np.random.Generator) -> Tensor:
     return rng.uniform(low, high, like.shape).astype(like.dtype)
 
 
-def _with_nan(tensor: Tensor) -> Tensor:
+def _with_nan(tensor: Tensor, count: int | None) -> Tensor:
     if tensor.dtype.kind == "f":
-        tensor.flat[:1] = np.nan
+        tensor.flat[:count] = np.nan
     return tensor
 
 

@@ -65,3 +65,24 @@ def test_a_shape_that_fails_when_merged_leaves_the_others_batched():
     narrow = {"x": np.float32([[1, 2]])}
     wait_for(lambda: check.offer(narrow) or any(each.is_refused for each in check._layouts.values()))
     assert (bool(check.cleared_layout(ROW)), check.cleared_layout(narrow), notes) == (True, None, [])
+
+
+def fill_from_other_rows(x):
+    """It refuses a missing value in every column but the third."""
+    if np.isnan(x[:, [0, 1, 3]]).any():
+        raise ValueError("missing")
+    return np.where(np.isnan(x), np.nansum(x, axis=0), x)
+
+
+def test_a_missing_value_that_is_filled_from_other_rows_is_found():
+    check, _ = checked(lambda x: np.where(np.isnan(x), np.nansum(x, axis=0), x)[:, 1:])
+    assert check.is_off
+
+
+def test_a_missing_value_in_an_untried_column_is_tried_before_it_is_merged():
+    check, notes = checked(fill_from_other_rows)
+    rows = {"x": np.float32([[1, 2, 9, 4], [0, 0, np.nan, 0], [-9, 2, 3, 1], [1, 1, 1, 1], [2, 2, 2, 2]])}
+    layout = check.cleared_layout(rows)
+    assert (check.admits(layout, {"x": rows["x"][2:]}), check.admits(layout, rows)) == (True, False)
+    wait_for(lambda: check.learn(layout, rows, False) or notes)
+    assert check.is_off
