@@ -74,9 +74,11 @@ class Child:
         try:
             return self._grpc.call(method, message)
         except StatusError as error:
-            # A full batch queue has this code too, but the port then still answers.
-            if error.code is Code.UNAVAILABLE and not all(map(_answers, self._ports)):
-                self._wait_if_dying()
+            # A full batch queue has this code too. A dying child may still accept a connection, but it
+            # answers no request, and `rest` then waits for its end.
+            if error.code is Code.UNAVAILABLE:
+                with contextlib.suppress(Error):
+                    self.rest(Route(next(iter(self._spec.plan.servables)), verb="status"), b"")
             raise
 
     def close(self) -> None:
