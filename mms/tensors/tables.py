@@ -4,13 +4,13 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mms.core.errors import InvalidArgument
-from mms.core.signature import TABLE_INPUT, Signature, Tensor, Tensors, TensorSpec
+from mms.core.signature import MISSING_TEXT, TABLE_INPUT, Signature, Tensor, Tensors, TensorSpec
 from mms.tensors.json_parsing import preview
 
 KEYS = ("instances", "inputs", "dataframe_split", "dataframe_records")
@@ -63,6 +63,8 @@ def to_tensors(table: Table, signature: Signature) -> Tensors:
     matrix = matrix if matrix and len(matrix.shape or ()) == 2 else None
     if matrix and table.names == [TABLE_INPUT] and type(table.columns[0][0]) is list:
         table = _from_rows(list(table.columns[0]), None)
+    if not table.names and len(table.columns) == len(signature.fitted_columns):
+        table = replace(table, names=list(signature.fitted_columns))
     width = matrix.shape[1] if matrix and matrix.shape else len(wanted)
     places = find_columns(table, wanted, width)
     labels = wanted or [f"{place + 1}" for place in places]
@@ -117,7 +119,7 @@ def numbers(table: Table, place: int, label: str) -> Tensor:
 
 
 def _strings(values: Sequence[Any], name: str, missing_words: frozenset[str]) -> Tensor:
-    """A missing value is empty. A number is refused, because it may have lost leading zeros."""
+    """A number is refused, because it may have lost leading zeros."""
     items = []
     for row, value in enumerate(values, 1):
         if (
@@ -125,7 +127,7 @@ def _strings(values: Sequence[Any], name: str, missing_words: frozenset[str]) ->
             or (type(value) is float and math.isnan(value))
             or (type(value) is str and value in missing_words)
         ):
-            value = ""
+            value = MISSING_TEXT
         if type(value) not in (str, bytes):
             raise InvalidArgument(f"Row {row}, column {name}: {preview(value)} is not text. Put it in quotes")
         items.append(value if type(value) is bytes else value.encode(errors="replace"))

@@ -12,8 +12,10 @@ import torch
 import xgboost
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -129,3 +131,171 @@ def test_an_mlflow_models_artifact_is_not_served_in_its_place(server, tmp_path):
     mlflow.pyfunc.save_model(tmp_path / "m", python_model=Own(), artifacts=artifacts, pip_requirements=[])
     server.load("m", tmp_path / "m")
     assert server.predict("m", [2]) == [200]
+
+
+@pytest.mark.parametrize("odd", [None, ""])
+def test_none_and_an_empty_text_can_be_categories(server, tmp_path, odd):
+    frame = pd.DataFrame({"c": pd.Series(["a", "b", odd] * 3, dtype=object)})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LinearRegression())
+    serve(server, tmp_path, model.fit(frame, [0, 10, 40] * 3))
+    check(server.predict("m", [{"c": "b"}, {"c": odd}]), [10.0, 40.0])
+
+
+def test_null_is_imputed_although_an_empty_text_is_a_category(server, tmp_path):
+    frame = FRAME.replace("01234", "")
+    model = serve(server, tmp_path, encoding().fit(frame, TARGET))
+    check(server.predict("m", [[0, ""], [1, None]]), model.predict(frame[:2]))
+
+
+def test_a_row_may_have_the_columns_that_the_model_drops(server, tmp_path):
+    frame = pd.DataFrame(np.eye(3), columns=list("abc"))
+    model = make_pipeline(make_column_transformer((StandardScaler(), ["a", "c"])), LinearRegression())
+    expected = serve(server, tmp_path, model.fit(frame, [1, 2, 4])).predict(frame[2:])
+    for row in ([0, 0, 1], [0, 1]):
+        check(server.predict("m", [row]), expected)
+        check(ask(server, ",".join(map(str, row))).json()["predictions"], expected)
+
+
+@pytest.mark.parametrize("values", [["a", "b", "b", "a"], [3.0, 1.0, 0.0, 2.0]])
+def test_a_dict_vectorizer_gets_records(server, tmp_path, values):
+    records = [{"c": each, "x": float(place**2)} for place, each in enumerate(values)]
+    model = serve(
+        server, tmp_path, make_pipeline(DictVectorizer(), LinearRegression()).fit(records, [1, 5, 2, 9])
+    )
+    records.append({"x": 7.0})
+    check(server.predict("m", records), model.predict(records))
+
+
+def test_an_unfitted_pipeline_fails_its_load(server, tmp_path):
+    joblib.dump(make_pipeline(StandardScaler(), LinearRegression()), tmp_path / "model.joblib")
+    assert "has not been fitted" in error_of(server.try_load("m", tmp_path), 500)
+
+
+@pytest.mark.parametrize("wrapper", ["search", "pipeline"])
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+def test_a_boosters_categories_are_found_inside_wrappers(server, tmp_path, library, wrapper):
+    if library == "xgboost":
+        booster = xgboost.XGBRegressor(n_estimators=5, enable_categorical=True)
+    else:
+        booster = lightgbm.LGBMRegressor(
+            n_estimators=5, verbose=-1, min_data_per_group=1, min_child_samples=1
+        )
+    scaling = make_column_transformer((StandardScaler(), ["age"]), remainder="passthrough")
+    model = {
+        "search": GridSearchCV(booster, {"max_depth": [3]}, cv=2),
+        "pipeline": make_pipeline(scaling.set_output(transform="pandas"), booster),
+    }[wrapper]
+    frame = FRAME.astype({"zip": "category"})[["zip", "age"]]
+    expected = serve(server, tmp_path, model.fit(frame, TARGET)).predict(frame[:2])
+    assert expected[1] - expected[0] > 10
+    check(server.predict("m", frame[:2].to_dict("records")), expected)
+
+
+def test_categories_that_xgboost_has_cut_off_fail_the_load(server, tmp_path):
+    frame = FRAME.replace("01234", "Köln").astype({"zip": "category"})
+    xgboost.XGBRegressor(n_estimators=1, enable_categorical=True).fit(frame, TARGET).save_model(
+        tmp_path / "m.json"
+    )
+    assert "column zip" in error_of(server.try_load("m", tmp_path), 500)
+
+
+def test_a_ranker_stops_at_its_best_round_and_labels_have_no_classes(server, tmp_path):
+    rng, groups = np.random.default_rng(0), np.arange(200) // 10
+    rows, (labels, other) = rng.normal(size=(200, 2)), rng.integers(0, 3, (2, 200))
+    ranker = xgboost.XGBRanker(n_estimators=30, early_stopping_rounds=2)
+    ranker.fit(rows, labels, qid=groups, eval_set=[(rows, other)], eval_qid=[groups], verbose=0)
+    ranker.save_model(tmp_path / "ranker.json")
+    server.load("ranker", tmp_path / "ranker.json")
+    check(server.predict("ranker", rows[:3].tolist()), ranker.predict(rows[:3]))
+
+    xgboost.XGBClassifier(n_estimators=1).fit(rows, np.c_[rows > 0, labels > 0]).save_model(
+        tmp_path / "m.json"
+    )
+    server.load("m", tmp_path / "m.json")
+    request = {"instances": [[1, 0]], "signature_name": "predict_proba"}
+    assert "not found" in error_of(server.invoke("m", json=request), 400)
+
+
+@pytest.mark.parametrize(("is_ordered", "declared"), [(True, "auto"), (True, ["k"]), (False, ["c", "k"])])
+def test_lightgbms_categories_go_to_the_column_that_has_their_codes(server, tmp_path, is_ordered, declared):
+    codes, counts = np.random.default_rng(0).integers(0, (3, 9), (300, 2)).T
+    frame = pd.DataFrame({"k": counts, "c": pd.Categorical(codes * 10 + 10, ordered=is_ordered)})
+    data = lightgbm.Dataset(frame, codes * 10.0 + counts, categorical_feature=declared)
+    (booster := lightgbm.train({"verbose": -1}, data, 10)).save_model(tmp_path / "model.txt")
+    server.load("m", tmp_path)
+    check(server.predict("m", frame[:9].to_dict("records")), booster.predict(frame[:9]))
+
+
+class Offset(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("start", torch.tensor([1.7e9], dtype=torch.float64))
+
+    def forward(self, x):
+        return x - self.start
+
+
+class Square(torch.nn.Module):
+    def forward(self, x):
+        return x * x
+
+
+class Masked(torch.nn.Module):
+    def forward(self, x, mask):
+        return x.masked_fill(mask, 0.0)
+
+
+class Keyed(torch.nn.Module):
+    def forward(self, x: dict[str, torch.Tensor]):
+        return x["a"]
+
+
+@pytest.mark.parametrize(
+    ("module", "instance", "expected"),
+    [
+        (Offset, 1700000001.5, 1.5),
+        (Square, 1e10, 1e20),
+        (Masked, {"x": [1.5, 2], "mask": [True, False]}, [0, 2]),
+        (Masked, {"x": [1, 1], "mask": [0, 1]}, [1, 0]),
+    ],
+)
+def test_torchscript_gets_a_type_that_keeps_the_values(server, tmp_path, module, instance, expected):
+    torch.jit.script(module()).save(tmp_path / "model.pt")
+    server.load("m", tmp_path)
+    assert server.predict("m", [instance]) == [expected]
+
+
+def test_torchscript_that_takes_no_tensors_fails_its_load(server, tmp_path):
+    torch.jit.script(Keyed()).save(tmp_path / "model.pt")
+    assert "x of forward is a Dict[str, Tensor]" in error_of(server.try_load("m", tmp_path), 500)
+
+
+def serve_echo(server, folder, example):
+    class Echo(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input):
+            return np.asarray(model_input).astype(str).ravel().tolist()
+
+    signature = mlflow.models.infer_signature(example)
+    mlflow.pyfunc.save_model(folder, python_model=Echo(), signature=signature, pip_requirements=[])
+    server.load("m", folder)
+
+
+@pytest.mark.parametrize("example", [pd.DataFrame({"id": [1]}), np.array([[1]])], ids=["columns", "tensor"])
+def test_mlflow_keeps_long_integers_in_csv(server, tmp_path, example):
+    serve_echo(server, tmp_path, example)
+    assert ask(server, "-9007199254740993").json()["predictions"] == ["-9007199254740993"]
+
+
+def test_mlflow_guesses_no_date(server, tmp_path):
+    serve_echo(server, tmp_path, pd.DataFrame({"day": pd.to_datetime(["2024-01-01"])}))
+    assert ask(server, "day\n2024-02-01").json()["predictions"][0].startswith("2024-02-01")
+    assert "ISO 8601" in error_of(ask(server, "day\n01/02/2024"), 400)
+    assert "ISO 8601" in error_of(server.invoke("m", json={"instances": [{"day": 1706745600000}]}), 400)
+
+
+def test_a_fitted_na_is_a_category_behind_an_mlflow_signature(server, tmp_path):
+    model = encoding().fit(frame := FRAME.replace("01234", "NA"), TARGET)
+    options = {"pip_requirements": [], "serialization_format": "cloudpickle"}
+    mlflow.sklearn.save_model(model, tmp_path, signature=mlflow.models.infer_signature(frame), **options)
+    server.load("m", tmp_path)
+    check(ask(server, "0,NA").json()["predictions"], model.predict(frame[:1]))

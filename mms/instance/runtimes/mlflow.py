@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from mms.tensors.tables import Table
 _PIN = re.compile(r"^([\w.-]+)==([\w.+]+)", re.MULTILINE)
 _NUMBERS = ("boolean", "integer", "long", "float", "double")
 _LEADING_ZERO = re.compile(r"\s*0[0-9]")
+_INTEGER = re.compile(r"\s*[-+]?[0-9]{1,20}\s*")
 _CHAT_KEYS = ("messages", "prompt", "input")
 
 
@@ -63,7 +64,9 @@ class PyFunc(LibraryModel, TakesDocuments):
         self._columns = list(schema.inputs) if schema and not self._tensors else []
         self._kinds = [getattr(each.type, "name", "") for each in self._columns]
         self._classifier = _classifier_in(model)
-        self._inner = None if schema else _table_model_in(model)
+        inner = _table_model_in(model)
+        self._inner = None if schema else inner
+        self._missing_words = inner.signatures[DEFAULT_SIGNATURE].missing_words if inner else {}
         names = [str(each.name) for each in self._columns if each.name is not None]
         self.csv_columns = names, any(kind not in _NUMBERS for kind in self._kinds)
         outputs = {"predictions": TensorSpec("float64", None)}
@@ -133,8 +136,8 @@ class PyFunc(LibraryModel, TakesDocuments):
         value = request.get("inputs", request.get("instances"))
         if isinstance(document, Table) or value is None:
             table = document if isinstance(document, Table) else tables.from_json(request)
-            columns = [tables.numbers(table, place, f"{place + 1}") for place in range(len(table.columns))]
-            value = np.column_stack(columns).tolist()
+            columns = [_exact(table, place, f"{place + 1}") for place in range(len(table.columns))]
+            value = [list(row) for row in zip(*columns, strict=True)]
         if isinstance(value, list) and value and isinstance(value[0], dict):
             value = {name: [each[name] for each in value] for name in self._tensors}
         if not isinstance(value, dict):
@@ -166,25 +169,41 @@ class PyFunc(LibraryModel, TakesDocuments):
         )
         return pd.DataFrame(
             {
-                index if each.name is None else each.name: _typed(table, place, each)
+                index if each.name is None else each.name: _typed(
+                    table, place, each, self._missing_words.get(each.name, tables.MISSING_WORDS)
+                )
                 for index, (each, place) in enumerate(zip(wanted, places, strict=True))
             }
         )
 
 
-def _typed(table: Table, place: int, column: Any) -> Any:
+def _typed(table: Table, place: int, column: Any, missing_words: Collection[str]) -> Any:
     kind, values = getattr(column.type, "name", ""), list(table.columns[place])
-    if kind == "datetime":
-        return pd.to_datetime(values)
     if kind not in _NUMBERS:
-        return pd.Series(_texts(values) if table.read_numbers else values, dtype=object)
+        values = _texts(values, missing_words) if table.read_numbers else values
+        return _times(values, str(column.name)) if kind == "datetime" else pd.Series(values, dtype=object)
     numbers, dtype = tables.numbers(table, place, str(column.name)), column.type.to_numpy()
     if dtype.kind == "f" or np.isnan(numbers).any():
         return numbers.astype(dtype if dtype.kind == "f" else float)
-    # A float64 cannot hold every long integer.
-    exact = [int(each) if isinstance(each, str) and each.strip().isdigit() else each for each in values]
-    is_exact = all(isinstance(each, int) for each in exact)
-    return json_to_tensor(exact if is_exact else numbers.tolist(), dtype.name, True)
+    return json_to_tensor(_exact(table, place, str(column.name)), dtype.name, True)
+
+
+def _times(values: list[Any], name: str) -> Any:
+    """`01/02/2024` has two readings, and a number has no unit."""
+    with contextlib.suppress(ValueError):
+        if all(each is None or isinstance(each, str) for each in values):
+            return pd.to_datetime(values, format="ISO8601")
+    raise InvalidArgument(
+        f"Column {name} must have times in ISO 8601, such as 2024-02-01T13:30, all in one zone"
+    )
+
+
+def _exact(table: Table, place: int, label: str) -> list[Any]:
+    """A column's numbers. Integers stay so, because a float64 cannot hold every long one."""
+    numbers, values = tables.numbers(table, place, label), table.columns[place]
+    if all(isinstance(each, int) or (isinstance(each, str) and _INTEGER.fullmatch(each)) for each in values):
+        return [int(each) if isinstance(each, str) else each for each in values]
+    return list(numbers.tolist())
 
 
 def _inferred(table: Table, place: int) -> Any:
@@ -194,21 +213,16 @@ def _inferred(table: Table, place: int) -> Any:
         return values
     if not any(map(_LEADING_ZERO.match, values)):
         with contextlib.suppress(Error):
-            numbers = tables.numbers(table, place, "")
-            return (
-                list(map(int, values))
-                if all(each.strip().lstrip("-").isdigit() for each in values)
-                else numbers
-            )
-    return _texts(values)
+            return _exact(table, place, "")
+    return _texts(values, tables.MISSING_WORDS)
 
 
-def _texts(fields: list[str]) -> list[str | None]:
-    return [None if each in tables.MISSING_WORDS else each or None for each in fields]
+def _texts(fields: list[str], missing_words: Collection[str]) -> list[str | None]:
+    return [None if each in missing_words else each or None for each in fields]
 
 
 def _table_model_in(model: Any) -> TableModel | None:
-    """Without a signature, only the library's own model knows the names and the kinds of its columns."""
+    """The library's own model knows its categories, and without a signature its columns too."""
     with contextlib.suppress(NotImplementedError, Error):
         if type(raw := model.get_raw_model()).__module__.startswith(("sklearn", "xgboost", "lightgbm")):
             from mms.instance.runtimes.sklearn import serve_any

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mms.core.errors import Error, InvalidArgument
-from mms.core.signature import DEFAULT_SIGNATURE, TABLE_INPUT, Tensor, Tensors, TensorSpec
+from mms.core.signature import DEFAULT_SIGNATURE, MISSING_TEXT, TABLE_INPUT, Tensor, Tensors, TensorSpec
 from mms.instance.runtimes.library import LibraryModel, dtype_of, to_tensor
 from mms.tensors import tables
 
@@ -26,6 +26,8 @@ class Features:
     categories: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # These need pandas' own type.
     needs_frame: bool = False
     fitted: Mapping[str, Collection[Any]] = field(default_factory=dict)  # Its encoders know these values.
+    with_unused: Sequence[str] = ()  # These are all the columns that it was fitted on, if it drops some.
+    needs_records: bool = False
 
 
 class TableModel(LibraryModel):
@@ -50,10 +52,14 @@ class TableModel(LibraryModel):
             for name in features.text
             if name not in features.free_text
         }
+        self._stand_ins = {
+            name: _stand_ins(known.get(name, ()), name in features.free_text) for name in features.text
+        }
         self.signatures = {
             name: replace(
                 tables.signature_of(name, features.names, features.width, features.text, self._outputs(name)),
                 missing_words=missing,
+                fitted_columns=tuple(features.with_unused),
             )
             for name in self._methods
         }
@@ -98,7 +104,7 @@ class TableModel(LibraryModel):
                 )
         if features.text:
             columns = {name: self._column(name, inputs[name]) for name in features.names}
-        elif self._pandas and features.categories:
+        elif features.categories or features.needs_records:
             columns = dict(zip(features.names, inputs[TABLE_INPUT].T, strict=True))
         else:
             matrix = inputs[TABLE_INPUT].astype(np.float64)  # It is copied, because a model may write to it.
@@ -107,6 +113,11 @@ class TableModel(LibraryModel):
             )
         if len(set(map(len, columns.values()))) > 1:
             raise InvalidArgument("The columns must have the same length")
+        if features.needs_records:
+            records = (zip(columns, row, strict=True) for row in zip(*columns.values(), strict=True))
+            return [
+                {name: value for name, value in each if value == value} for each in records
+            ]  # NaN is left out.
         if not self._pandas:
             is_lone_text = list(features.free_text) == [TABLE_INPUT]
             return columns[TABLE_INPUT].tolist() if is_lone_text else np.column_stack(list(columns.values()))
@@ -114,13 +125,23 @@ class TableModel(LibraryModel):
             index = self._pandas.Index(known, None if name in features.text else np.float64)
             codes = index.get_indexer(columns[name])  # One that is unknown is missing.
             columns[name] = self._pandas.Categorical.from_codes(codes, known)
+        for name, stand_ins in self._stand_ins.items():
+            if stand_ins[MISSING_TEXT] is None:  # pandas' own type for text would make it NaN.
+                columns[name] = self._pandas.Series(columns[name], dtype=object)
         return self._pandas.DataFrame(columns)
 
     def _column(self, name: str, tensor: Tensor) -> Tensor:
         if name not in self._features.text:
             return tensor
-        empty = "" if name in self._features.free_text else math.nan
-        return np.fromiter((each.decode(errors="replace") or empty for each in tensor), object, len(tensor))
+        stand_ins = self._stand_ins[name]
+        texts = (stand_ins[each] if each in stand_ins else each.decode(errors="replace") for each in tensor)
+        return np.fromiter(texts, object, len(tensor))
+
+
+def _stand_ins(fitted: Collection[Any], is_free_text: bool) -> dict[bytes, Any]:
+    """What the model gets for a missing text and for an empty one. Either may be a category of its own."""
+    missing = "" if is_free_text else None if any(each is None for each in fitted) else math.nan
+    return {MISSING_TEXT: missing, b"": "" if any(each == "" for each in fitted) else missing}
 
 
 def by_class(predict: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:

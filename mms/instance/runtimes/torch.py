@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import itertools
 import json
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +25,8 @@ from mms.protocols.open_inference.metadata import own_name
 
 _OUTPUT = "output"
 _MAX_GUESSED_INPUTS = 4
+_NO_TENSORS = ("DictType", "ListType", "TupleType", "StringType", "ClassType")
+_WANTS_OTHER_TYPE = re.compile(r"long|bool|not implemented for", re.IGNORECASE)
 
 
 def load(path: str, spec: InstanceSpec) -> "Module":
@@ -33,6 +36,7 @@ def load(path: str, spec: InstanceSpec) -> "Module":
         if any(each.endswith("/constants.pkl") for each in names):
             module = torch.jit.load(file, device).eval()
             arguments = module.forward.schema.arguments[1:]
+            _require_tensors(arguments)
             optional = {each.name: each.has_default_value() for each in arguments}
             return Module(module, device, optional, _declared(spec.plan.tensor_config, [*optional]))
         if any(each.endswith(("/archive_format", "serialized_exported_program.json")) for each in names):
@@ -46,6 +50,15 @@ def load(path: str, spec: InstanceSpec) -> "Module":
     parameters = inspect.signature(module.forward).parameters.values()
     named = (each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD)
     return Module(module.eval(), device, {each.name: each.default is not each.empty for each in named})
+
+
+def _require_tensors(arguments: list[Any]) -> None:
+    for each in arguments:
+        if each.type.kind() in _NO_TENSORS and not each.has_default_value():
+            raise Error(
+                f"the argument {each.name} of forward is a {each.type.annotation_str}, and a request"
+                " can give only tensors and numbers; serve the model with a handler"
+            )
 
 
 def _declared(config: dict[str, Any], names: list[str]) -> dict[str, Any] | None:
@@ -108,9 +121,8 @@ class Module(LibraryModel):
             self._types = {name: each.dtype for name, each in examples.items()}
             specs = {name: _spec_of(each) for name, each in examples.items()}
         else:
-            weights = next(
-                (each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32
-            )
+            held = itertools.chain(module.parameters(), module.buffers())
+            weights = next((each.dtype for each in held if each.is_floating_point()), torch.float32)
             self._types = dict.fromkeys(arguments, weights)
             specs = dict.fromkeys(arguments, TensorSpec("float64", None))  # This holds indices exactly too.
         self._is_typed = bool(examples)
@@ -128,7 +140,7 @@ class Module(LibraryModel):
             try:
                 result = self._call_exactly(inputs)
             except (RuntimeError, IndexError) as error:
-                result = self._call_with_integers(inputs, error)
+                result = self._call_with_other_types(inputs, error)
         return dict(_flattened(_OUTPUT, result))
 
     def _call(self, inputs: Tensors, types: Mapping[str, Any]) -> Any:
@@ -138,25 +150,40 @@ class Module(LibraryModel):
         return self._module(**tensors)
 
     def _call_exactly(self, inputs: Tensors) -> Any:
-        """Whole numbers that a float would round are most likely ids, so they are first tried as integers."""
+        """Whole numbers that a float would round are most likely ids, so double precision is tried first."""
         if not self._is_typed and (
             ids := [name for name, each in inputs.items() if _are_large_integers(each)]
         ):
             with contextlib.suppress(RuntimeError):
-                return self._call(inputs, self._types | dict.fromkeys(ids, torch.int64))
+                return self._call(inputs, self._types | dict.fromkeys(ids, torch.float64))
         return self._call(inputs, self._types)
 
-    def _call_with_integers(self, inputs: Tensors, error: Exception) -> Any:
-        """TorchScript does not declare its types, so inputs that may be indices are tried as such."""
+    def _call_with_other_types(self, inputs: Tensors, error: Exception) -> Any:
+        """TorchScript does not declare its types, so inputs that may be indices or masks are tried so."""
         whole = [name for name, each in inputs.items() if (each == np.trunc(each)).all()]
-        if not self._is_typed and "long" in str(error).lower() and len(whole) <= _MAX_GUESSED_INPUTS:
-            for count in range(1, len(whole) + 1):
-                for chosen in itertools.combinations(whole, count):
-                    try:
-                        return self._call(inputs, self._types | dict.fromkeys(chosen, torch.int64))
-                    except (RuntimeError, IndexError) as later:
-                        error = error if "long" in str(later).lower() else later
+        if (
+            self._is_typed
+            or not _WANTS_OTHER_TYPE.search(_cause_of(error))
+            or len(whole) > _MAX_GUESSED_INPUTS
+        ):
+            raise error
+        choices = [
+            [self._types[name], torch.int64, *([torch.bool] if np.isin(inputs[name], (0, 1)).all() else [])]
+            for name in whole
+        ]
+        # A mask comes last, because an index of 0 or 1 would select other rows as one.
+        for types in sorted(itertools.product(*choices), key=lambda each: each.count(torch.bool))[1:]:
+            try:
+                return self._call(inputs, self._types | dict(zip(whole, types, strict=True)))
+            except (RuntimeError, IndexError) as later:
+                if torch.bool not in types and not _WANTS_OTHER_TYPE.search(_cause_of(later)):
+                    error = later
         raise error
+
+
+def _cause_of(error: Exception) -> str:
+    """TorchScript puts a traceback with the module's source before it."""
+    return str(error).rpartition("\nRuntimeError: ")[2]
 
 
 def _are_large_integers(tensor: Tensor) -> bool:
