@@ -16,6 +16,7 @@ from mms.ipc.messages import Request
 from mms.ipc.state import ModelRecord, ModelStatus
 from mms.settings.server import Settings
 
+NO_SHARED_MEMORY = "Shared memory is not supported. Send the tensors in the request."
 _EXTENSIONS = ("binary_tensor_data", "classification", "generate", "model_configuration", "model_repository")
 _STATES = {ModelStatus.READY: "READY", ModelStatus.PENDING: "LOADING", ModelStatus.FAILED: "UNAVAILABLE"}
 _UNMEASURED = ("compute_input", "compute_output", "cache_hit", "cache_miss")
@@ -51,7 +52,7 @@ class OpenInference:
         """An entry of the store is loaded for this, because clients ask before their first request."""
         try:
             self._client.ensure(name, version=version)
-            return _serves(self._client.resolve(name, version))
+            return _serves(model := self._client.resolve(name, version)) and not model.is_refused_on_v2
         except Error:
             return False
 

@@ -49,9 +49,8 @@ def _named_in_header(context: RouteContext, request: HttpRequest, fields: Fields
     if not context.settings.multi_model:
         return _only_model(context, request, fields)
     if target := request.headers.get("x-amzn-sagemaker-target-model"):
-        return target if target in context.client.state().by_name else sagemaker_runtime.model_name(
-            target
-        ), None
+        is_loaded = target in context.client.state().by_name
+        return (target if is_loaded else sagemaker_runtime.model_name(target)), None
     try:
         context.client.ensure(fields["endpoint"])
     except NoSuchModel:

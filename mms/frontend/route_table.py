@@ -74,7 +74,7 @@ def _predictions(*protocols: str) -> Iterator[Route]:
     for route in (route for each in protocols for route in PROTOCOLS[each].routes):
         summary, query, headers = _LOCATORS[route.locator]
         methods = " ".join(each for each in route.methods if each != "GET")
-        path, headers = route.path.replace(":path}", "}"), headers | {attributes.HEADER: _ATTRIBUTES}
+        path, headers = route.path, headers | {attributes.HEADER: _ATTRIBUTES}
         yield Route(methods, path, None, summary, replies, _INFERENCE_ERRORS, _ANYTHING, query, headers)
         if "GET" in route.methods:
             summary = "Call a model with no body"
@@ -145,6 +145,10 @@ def _open_inference() -> Iterator[Route]:
     yield Route("GET", f"{model}/config", v2.config, "Triton's configuration", _AN_OBJECT, errors)
     yield Route("GET", f"{model}/stats", v2.statistics, "Statistics", _AN_OBJECT, errors)
     yield from _predictions(V2_REST, GENERATE)
+    for kind in ("system", "cuda"):
+        yield Route(
+            "GET POST", f"/v2/{kind}sharedmemory/{{rest:path}}", v2.shared_memory, "Refused", {}, (400,)
+        )
     listed, entry = {200: {JSON: array(OBJECT)}}, "/v2/repository/models/{name}"
     yield _managed("POST", "/v2/repository/index", v2.index, "List the repository", listed, (400,))
     yield _managed("POST", f"{entry}/load", v2.load, "Load or reload by name", _AN_OBJECT, _LOAD_ERRORS)

@@ -10,6 +10,7 @@ from mms.core.errors import NO_SUCH_MODEL_HEADER, NOT_REACHED_HEADER, BadRequest
 from mms.core.names import NAME, NESTING
 from mms.core.units import MIB
 from mms.ipc.messages import JSON, Response, error_text
+from mms.loading.hints import ARCHIVE_SUFFIXES
 
 _STRING_HEADER = 7
 _MAX_PART = 16 * MIB
@@ -17,7 +18,8 @@ _MAX_PART = 16 * MIB
 
 def model_name(target: str) -> str:
     """A path such as `team/a/model.tar.gz` is the store's entry `team..a..model`."""
-    *folders, last = parts = target.removeprefix("/").removesuffix(".tar.gz").split("/")
+    suffix = next((each for each in ARCHIVE_SUFFIXES if target.endswith(each)), "")
+    *folders, last = parts = target.removeprefix("/").removesuffix(suffix).split("/")
     if folders and not all(NAME.fullmatch(each) and NESTING not in f"{each}." for each in parts):
         raise BadRequest(
             f"TargetModel {target!r:.200} is not a path in the store: each part must match {NAME.pattern},"

@@ -1,6 +1,7 @@
 """The Open Inference Protocol's service. Of an inference, only the name and the version are read."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from mms.catalog import V2_GRPC
 from mms.client.client import Client
-from mms.client.open_inference import OpenInference, tritons_words
+from mms.client.open_inference import NO_SHARED_MEMORY, OpenInference, tritons_words
 from mms.core.errors import Error, InvalidArgument
 from mms.core.tokens import is_bearer
 from mms.grpc_gateway.relay import Relay, reporting_errors
@@ -46,6 +47,8 @@ class OpenInferenceService:
         }
         methods["ModelInfer"] = unary(self._infer_once)
         methods["ModelStreamInfer"] = grpc.stream_stream_rpc_method_handler(self._infer_each)
+        for kind, verb in itertools.product(("System", "Cuda"), ("Status", "Register", "Unregister")):
+            methods[f"{kind}SharedMemory{verb}"] = unary(_refuse_shared_memory)
         return grpc.method_handlers_generic_handler(SERVICE, methods)
 
     def _serve(
@@ -85,6 +88,10 @@ class OpenInferenceService:
             request = Request(body, path="ModelInfer", operation=V2_GRPC)
             (reply,) = self._relay.call(named.name, named.version or None, request, context)
         return reply
+
+
+def _refuse_shared_memory(body: bytes, context: grpc.ServicerContext) -> None:
+    context.abort(grpc.StatusCode.UNIMPLEMENTED, NO_SHARED_MEMORY)
 
 
 def _parse(kind: Any, body: bytes) -> Any:

@@ -3,6 +3,7 @@
 import re
 import traceback
 
+from mms.instance import imports
 from mms.ipc.plan import Plan
 
 # These exceptions have no classes of their own.
@@ -39,6 +40,11 @@ def advise(cause: BaseException, plan: Plan) -> str:
 
 
 def _how_to_add(module: str) -> str:
+    if (parent := module.rpartition(".")[0]) in imports.provided:
+        parts = sorted(
+            each.rpartition(".")[2] for each in imports.provided if each.rpartition(".")[0] == parent
+        )
+        return f"mms has its own {parent}, with only these modules: {', '.join(parts) or 'none'}"
     package = _PACKAGES.get(module) or (module if module in _EXTRAS else "the package that provides it")
     extra = f", or install mms-server[{_EXTRAS[module]}] for all models" if module in _EXTRAS else ""
     return f"Add {package} to a requirements.txt beside the model's code{extra}"

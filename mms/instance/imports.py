@@ -15,6 +15,7 @@ from mms.system import packages
 _OURS = ("__main__", "mms")
 
 _activated: set[str] = set()
+provided: set[str] = set()  # These modules stand in for another project's.
 
 
 def activate(import_path: Sequence[str]) -> None:
@@ -38,6 +39,7 @@ def provide(name: str, **members: object) -> None:
     """Make a module of our own importable under another project's name. Provide its package first."""
     module = sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
     vars(module).update(members)
+    provided.add(name)
     package, _, last = name.rpartition(".")
     if package:
         setattr(sys.modules[package], last, module)

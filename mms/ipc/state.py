@@ -92,6 +92,7 @@ class ModelRecord:
     runtime: str = NO_RUNTIME.name
     convention: str = NO_CODE.name
     descriptors: bytes = b""  # These describe its own gRPC service.
+    is_refused_on_v2: bool = False  # Its Triton configuration cannot be followed.
     notes: list[str] = field(default_factory=list)
     slots: int = 1
     created: float = 0.0  # This time, in seconds since the epoch, tells one load from the next.

@@ -129,7 +129,8 @@ def test_a_target_cannot_leave_the_store(client, target, status):
 
 def test_a_nested_target_in_a_bucket(start_server, bucket, tmp_path):
     archive = pack_tar(write_files(tmp_path / "m", handler("deep")), tmp_path / "m.tar.gz")
-    bucket.put({"models/team/a/model.tar.gz": archive.read_bytes()})
+    bucket.put({f"models/team/{each}": archive.read_bytes() for each in ("a/model.tar.gz", "b/model.tgz")})
     server = start_server("--store", f"s3://{bucket.name}/models")
     assert invoke(client_of(server), "WHO", TargetModel="team/a/model") == "deep"
     assert [each["modelName"] for each in server.get("/store").json()["models"]] == ["team", "team..a..model"]
+    assert invoke(client_of(server), "WHO", TargetModel="team/b/model.tgz") == "deep"

@@ -14,6 +14,11 @@ EVALUATING = """
     import pathlib
     from djl_python import Input, Output
     from djl_python.outputs import Output as Same
+    from djl_python.encode_decode import decode, encode
+    def converted(inputs):
+        data = decode(inputs, inputs.get_property("content-type"))["inputs"]
+        encode(output := Output(), [{"got": each} for each in data], inputs.get_property("accept"))
+        return output
     def broken():
         yield 1
         raise ValueError("cut short")
@@ -77,6 +82,18 @@ def test_the_content_is_read_by_its_type(do):
 
 
 @pytest.mark.parametrize(
+    ("kind", "body", "expected"),
+    [
+        ("application/json", '{"inputs": ["a"]}', '[{"got": "a"}]'),
+        ("text/csv", "inputs\na\nb", "got\r\na\r\nb\r\n"),
+    ],
+)
+def test_djls_own_codecs(do, kind, body, expected):
+    reply = do("converted(inputs)", {"Content-Type": kind, "Accept": kind}, data=body)
+    assert (reply.text, reply.headers["Content-Type"]) == (expected, kind)
+
+
+@pytest.mark.parametrize(
     ("expression", "status", "text"),
     [
         ("None", 204, ""),
@@ -120,6 +137,10 @@ def test_a_batch_is_one_call(_shared_server, tmp_path, pool):
     ("files", "cause"),
     [
         ({"serving.properties": "engine=Python\noption.rolling_batch=vllm"}, "option.rolling_batch"),
+        (
+            {"model.py": "import djl_python.streaming_utils\nhandle = print"},
+            "only these modules: encode_decode",
+        ),
         ({"serving.properties": "engine=MPI", "model.py": ""}, "engine=MPI"),
         ({"serving.properties": "option.model_id=gpt2"}, "djl_python.huggingface"),
         ({"serving.properties": "engine=Python\nminWorkers=x", "model.py": ""}, "minWorkers in serving"),

@@ -25,7 +25,7 @@ STEPS = """
     def model_warmup_fn(model_dir, model): calls.append(model)
     def input_fn(body, content_type): return body, content_type
     def predict_fn(data, model, context): return eval(context.get_request_header(0, "X-Do"))
-    def output_fn(prediction, accept): return prediction
+    def output_fn(prediction, accept, times=1): return [prediction][times - 1]
     def fail(error): raise error
 """
 

@@ -159,22 +159,39 @@ def test_a_triton_configuration_is_followed(server, tmp_path):
         output { name: "y" data_type: TYPE_FP32 dims: 1 reshape { shape: [] } }
         version_policy { specific { versions: [1, 2] } }
         dynamic_batching { max_queue_delay_microseconds: 2000 }
+        model_warmup [{ name: "not [ a list" batch_size: 1 }]  # Nor is [ this.
+        rate_limiter { resources [] }
     """
-    server.load("triton", write_files(tmp_path, {"config.pbtxt": config}))
+    server.load("triton", write_files(tmp_path, {"config.pbtxt": config.replace("\n", "\r")}))
     (output,) = infer(server, "triton", inputs=[matrix(shape=[2, 1], data=[0, 1])]).json()["outputs"]
     assert (output["shape"], output["data"]) == ([2, 1], [2, 3])
     assert [server.describe("triton")[key] for key in ("batchSize", "maxBatchDelay")] == [8, 2]
 
 
 @pytest.mark.parametrize(
-    ("config", "cause"), [("sequence_batching {}", "sequence"), ("input {", "cannot be read")]
+    ("config", "cause"),
+    [("sequence_batching { control_input [] }", "sequence"), ("input {", "cannot be read")],
 )
 def test_a_configuration_that_cannot_be_followed_stops_only_this_protocol(server, tmp_path, config, cause):
     save_adder(tmp_path / "1/model.onnx", 1)
     server.load("odd", write_files(tmp_path, {"config.pbtxt": config}))
     assert server.predict("odd", [1]) == [2]
     assert cause in error_of(infer(server, "odd", inputs=[matrix(shape=[1], data=[0])]), 400)
+    assert cause in error_of(server.get("/v2/models/odd"), 400)
+    assert server.get("/v2/models/odd/ready").json()["ready"] is False
     server.unload("odd")
+
+
+def test_a_request_for_an_unknown_version_is_no_versions_error(server, tmp_path):
+    save_adder(tmp_path / "1/model.onnx", 1)
+    server.load("lone", tmp_path)
+    assert server.post("/predictions/lone/9", json={"instances": [1]}).status_code == 404
+    (stats,) = server.get("/v2/models/lone/stats").json()["model_stats"]
+    assert stats["inference_stats"]["fail"]["count"] == 0
+
+
+def test_shared_memory_is_refused_by_name(server):
+    assert "Shared memory" in error_of(server.post("/v2/systemsharedmemory/region/a/unregister"), 400)
 
 
 def test_without_a_store_the_repository_is_the_model_roots(start_server, tmp_path):

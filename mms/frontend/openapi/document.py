@@ -34,7 +34,8 @@ def describe(by_subject: Mapping[str, Iterable[Route]]) -> dict[str, Any]:
     for subject, routes in by_subject.items():
         for route in routes:
             for path, method in route.operations:
-                paths.setdefault(path, {})[method] = _operation(route, subject, method, path)
+                plain = path.replace(":path}", "}")  # OpenAPI does not know falcon's converters.
+                paths.setdefault(plain, {})[method] = _operation(route, subject, method, plain)
     return {
         "openapi": "3.1.0",
         "info": {

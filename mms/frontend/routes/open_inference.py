@@ -2,7 +2,7 @@
 
 import falcon
 
-from mms.client.open_inference import OpenInference
+from mms.client.open_inference import NO_SHARED_MEMORY, OpenInference
 from mms.core.errors import BadRequest
 from mms.frontend.fields import read_fields, take
 from mms.frontend.route_context import RouteContext, json_response
@@ -56,3 +56,7 @@ def load(context: RouteContext, req: falcon.Request, name: str) -> object:
 def unload(context: RouteContext, req: falcon.Request, name: str) -> object:
     _api(context).unload(name)
     return {"name": name, "unload": True}
+
+
+def shared_memory(context: RouteContext, req: falcon.Request, rest: str) -> object:
+    raise BadRequest(NO_SHARED_MEMORY)

@@ -4,6 +4,7 @@ import { read } from "./api.js";
 import { byId, setCells, setText } from "./dom.js";
 
 const GUESS = '{"instances": [[1.0, 2.0]]}';
+const GUESS_BY_CONVENTION = { model_fn: "[[1.0, 2.0]]" }; // Its default functions take the bare rows.
 const UNKNOWN = { models: [], steps: [], sample: null };
 
 function whyGuessed(load) {
@@ -15,7 +16,8 @@ function whyGuessed(load) {
 
 function requestsFor({ model, load, isNamed }, { models, sample }) {
   const own = sample ?? models.find((each) => each.name === model.name)?.sample;
-  const request = (path, body) => ({ path, body: body ?? GUESS, note: body ? "" : whyGuessed(load) });
+  const guess = GUESS_BY_CONVENTION[load?.convention] ?? GUESS;
+  const request = (path, body) => ({ path, body: body ?? guess, note: body ? "" : whyGuessed(load) });
   const [byName, isAlone] = [`predictions/${model.name}`, model.loads.length < 2];
   // The name alone follows the model's rule, which may lead to another load than the one that is shown.
   const paths = isAlone ? [byName] : [byName, `predictions/${load.path}`];

@@ -1,5 +1,6 @@
 """A model in Triton's layout: numbered folders, beside a `config.pbtxt`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from mms.loading.tree import list_folder, numbered_folders
 _FILE = "config.pbtxt"
 _MODEL_FILES = {"model.onnx": ONNX, "model.savedmodel": TENSORFLOW, "model.pt": TORCH}
 _BACKENDS = {"onnxruntime": ONNX, "tensorflow": TENSORFLOW, "pytorch": TORCH}
+# protobuf cannot skip an unknown field's list unless a colon comes first. Strings and comments match whole.
+_BEFORE_LIST = re.compile(r""""(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?|#.*|\w+(?P<list>(?=\s*\[))?""")
 
 
 def detect(candidate: Candidate) -> DetectedModel | None:
@@ -66,6 +69,9 @@ def _read(file: Path | None) -> Any:
     from mms.protocols.open_inference.messages import message
 
     text = decode_text(file.read_bytes(), _FILE, has_comments=True) if file else ""
+    text = _BEFORE_LIST.sub(
+        lambda found: found[0] if found["list"] is None else f"{found[0]}:", "\n".join(text.splitlines())
+    )
     try:
         return text_format.Parse(text, message("ModelConfig")(), allow_unknown_field=True)
     except (text_format.ParseError, ValueError, RecursionError) as error:

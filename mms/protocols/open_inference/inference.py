@@ -37,8 +37,7 @@ def refuse_shared_memory(name: str, parameters: Mapping[str, Any]) -> None:
 
 class Inference:
     def __init__(self, models: ModelSet, name: str, request: Request, parameters: Mapping[str, Any]) -> None:
-        if refusal := models.config.get("refusal"):
-            raise InvalidArgument(refusal)
+        metadata.require_followable(models)
         self._models, self._deadline, self._config = models, request.deadline, models.config
         self._servable = servable = metadata.find(models, name, request.version)
         self._content_type = parameters.get("content_type")

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from mms.core.errors import InvalidArgument
 from mms.core.signature import DEFAULT_SIGNATURE, Signature, TensorSpec
 from mms.ipc.messages import Request, Response
 from mms.protocols.open_inference.datatypes import DATATYPES
@@ -17,10 +18,17 @@ ANY_BATCH = 2**16  # This is the `max_batch_size` of a model that takes rows and
 
 def answer(request: Request, models: ModelSet) -> Response:
     """`request.path` is the model's name. The reply has the fields of Triton's configuration."""
+    require_followable(models)
     servable = find(models, request.path, request.version)
     return Response(
         orjson.dumps(config(models, servable, servable.invoke_signature(models.default_signature)))
     )
+
+
+def require_followable(models: ModelSet) -> None:
+    """Raises InvalidArgument if the model's Triton configuration asks for what mms cannot do."""
+    if refusal := models.config.get("refusal"):
+        raise InvalidArgument(refusal)
 
 
 def find(models: ModelSet, name: str, version: int | None) -> Servable:

@@ -142,6 +142,7 @@ class Model:
             runtime=(plan.runtime if plan else NO_RUNTIME).name,
             convention=(plan.convention if plan else NO_CODE).name,
             descriptors=plan.descriptors if plan else b"",
+            is_refused_on_v2=bool(plan and "refusal" in plan.tensor_config),
             notes=self.notes,
             slots=plan.slots if plan else 0,
             created=self._created,

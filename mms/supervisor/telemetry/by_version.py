@@ -37,12 +37,20 @@ def exported(instances: Rows, senders: Rows, loaded: Container[str]) -> totals.T
     return table
 
 
-def summarise(rows: Rows, name: str | None) -> dict[str, dict[str, dict[str, list[float]]]]:
-    """By name, version and kind, a count and its seconds. `difference` has the largest in their place."""
+def summarise(
+    rows: Rows, name: str | None, versioned: Container[str]
+) -> dict[str, dict[str, dict[str, list[float]]]]:
+    """By name, version and kind, a count and its seconds. `difference` has the largest in their place.
+
+    For the `versioned` names, a request with no version has reached none, so it is left out.
+    """
     models: dict[str, dict[str, dict[str, list[float]]]] = {}
     for series, values in rows:
         labels = dict(series.labels)
-        if name in (None, labels["model"]) and (kind := _kind(series.name, labels)):
+        has_reached_none = (
+            series.name == _REQUESTS and "version" not in labels and labels["model"] in versioned
+        )
+        if name in (None, labels["model"]) and not has_reached_none and (kind := _kind(series.name, labels)):
             figures = models.setdefault(labels["model"], {}).setdefault(
                 labels.get("version", UNVERSIONED), {}
             )

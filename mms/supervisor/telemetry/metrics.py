@@ -58,7 +58,9 @@ class Metrics:
         """For one name or for all, each version's figures."""
         table, rows, _, _ = await self._gather(name)
         rows += [*table.items(), *await asyncio.to_thread(list, metric_files.read(self._host.paths.run))]
-        return {"models": by_version.summarise(rows, name)}
+        models = self._registry.models.values()
+        versioned = {each.name for each in models if each.version or (each.plan and each.plan.servables)}
+        return {"models": by_version.summarise(rows, name, versioned)}
 
     async def _gather(self, only: str | None) -> tuple[totals.Table, list[_Row], list[_Process], set[str]]:
         wanted = (each for each in self._registry.all_models() if only in (None, each.name))

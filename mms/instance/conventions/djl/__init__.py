@@ -6,7 +6,7 @@ from typing import Any
 from mms.core import attributes
 from mms.core.errors import BadRequest, Error, Exhausted
 from mms.instance import imports, responses, user_code
-from mms.instance.conventions.djl import nd_list
+from mms.instance.conventions.djl import encode_decode, nd_list
 from mms.instance.conventions.djl.messages import Input, Output, PairList, batch_key
 from mms.instance.conventions.mms_handle.batch import read_inputs
 from mms.ipc.messages import Request, Response
@@ -127,6 +127,7 @@ def _provide_package() -> None:
     imports.provide("djl_python", **classes)
     for module in ("inputs", "outputs", "pair_list"):
         imports.provide(f"djl_python.{module}", **classes)
+    imports.provide("djl_python.encode_decode", encode=encode_decode.encode, decode=encode_decode.decode)
     imports.provide("djl_python.np_util", from_nd_list=nd_list.decode, to_nd_list=nd_list.encode)
 
 

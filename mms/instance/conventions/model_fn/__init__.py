@@ -44,11 +44,11 @@ class Script(mms_handle.Service):
         return self._call
 
     def _bound(self, module: ModuleType, name: str) -> Callable[..., Any]:
-        """A function that declares one more parameter gets the context."""
+        """A function that declares one more parameter gets the context, unless that has its own default."""
         function, count = getattr(module, name), _ARGUMENTS[name].count(",") + 1
         if not callable(function):
             raise BadRequest(f"{name} in {module.__file__} must be a function, not {type(function).__name__}")
-        more = (self._context,) if _count_parameters(function) == count + 1 else ()
+        more = (self._context,) if _takes_context(function, count) else ()
         problem = f"{name} must take ({_ARGUMENTS[name]}), and may take a context"
         user_code.require_arguments(function, count + len(more), problem, BadRequest.status)
         return lambda *arguments: user_code.finished(function(*arguments, *more))
@@ -84,12 +84,14 @@ class Script(mms_handle.Service):
         return own.get("output_fn", usual.output_fn)(prediction, accept)
 
 
-def _count_parameters(function: Callable[..., object]) -> int:
+def _takes_context(function: Callable[..., object], count: int) -> bool:
+    """Some containers pass no context, so their scripts may have a parameter such as `threshold=0.5`."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # Native functions may have none.
-        return 0
-    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+        return False
+    more = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD][count:]
+    return len(more) == 1 and (more[0].default is None or more[0].default is more[0].empty)
 
 
 def _to_response(result: Any, accept: str, request: Request) -> Response:

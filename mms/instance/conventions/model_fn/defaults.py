@@ -125,6 +125,8 @@ class HuggingFace(PyTorch):
         return decode_document(body, content_type)
 
     def predict_fn(self, data: Any, model: Any) -> Any:
+        if hasattr(model, "eval") and isinstance(data, sys.modules["torch"].Tensor):
+            return super().predict_fn(data, model)  # Only the PyTorch container's default takes a tensor.
         request = dict(data) if isinstance(data, dict) else {"inputs": data}
         parameters = request.pop("parameters", None) or {}
         return model(request.get("inputs", request), **parameters)

@@ -126,7 +126,7 @@ def _containers() -> dict[str, dict[str, Any]]:
         "errors": _errors(),
         "worker": {"Response": FlaskResponse},
         # AWS's examples import these too, and never use them.
-        **{name: {} for name in ("env", "modules", "transformer")},
+        **{name: {} for name in ("env", "modules", "server", "transformer")},
     }
     inner = {f"beta.framework.{name}": members for name, members in modules.items()}
     return {"beta": {}, "beta.framework": {}, **inner}
