@@ -55,6 +55,7 @@ class RuntimeSpec:
     traits: Trait = Trait.TENSORS
     has_template: bool = True  # The module then has `preload()`, which must start no thread.
     imports: tuple[str, ...] = ()  # With LIBRARY, a template imports these: `MODULE` or `MODULE:NAME`.
+    warm_up: str = ""  # A template then imports this, to do once what each instance's first call would.
     suffixes: tuple[str, ...] = ()  # A file with one of these is a whole model.
     detection: str = "mms.loading.detection.model_files"  # It has `detect(candidate, row)`, or `detect_last`.
     start: bytes = b""  # A file with one of the AMBIGUOUS_SUFFIXES must start with this pattern.
@@ -136,6 +137,7 @@ SKLEARN = _library(
     traits=_WITH_CODE,
     suffixes=(".joblib", ".pkl", ".pickle", ".skops"),
     imports=("sklearn", "joblib"),
+    warm_up="mms.instance.runtimes.sklearn_warm_up",
     extra="sklearn",
     defaults=_TABULAR,
 )
@@ -166,6 +168,7 @@ TORCH = _library(
     traits=_WITH_CODE,
     suffixes=(".pt", ".pth", ".pt2"),
     imports=("torch",),
+    warm_up="mms.instance.runtimes.torch_warm_up",
     extra="torch",
 )
 MLFLOW = _library(

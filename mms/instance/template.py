@@ -3,26 +3,35 @@
 A template holds no thread, session or CUDA context, because none of them survives a fork.
 """
 
+import functools
+import gc
 import importlib
 import os
 import pickle
 import socket
 import sys
+from typing import NoReturn
 
-from mms.catalog import INVOKE, PROTOCOLS, RUNTIMES, RuntimeSpec, Trait
+from mms.catalog import RUNTIMES, RuntimeSpec, Trait
 from mms.instance import forking, imports, preimported
 from mms.instance import main as instance
 from mms.ipc.frames import Channel
-from mms.ipc.templates import TemplateSpec
+from mms.ipc.templates import REQUEST_PATH, TemplateSpec
 from mms.system import processes
 
 
 def main(supervisor: int, control: Channel) -> None:
     processes.die_with_parent(supervisor)
     processes.set_process_name("mms-template")
+    gc.disable()  # Imports make little garbage, and `forking` collects that before the next fork.
     _prepare(pickle.loads(control.receive()[1]))
     control.send({})
-    forking.serve(control.socket, lambda channel: instance.run(supervisor, channel), lambda: _import(control))
+    forking.serve(control.socket, functools.partial(_live, supervisor), lambda: _import(control))
+
+
+def _live(supervisor: int, channel: Channel) -> NoReturn:
+    gc.enable()
+    instance.run(supervisor, channel)
 
 
 def _prepare(spec: TemplateSpec) -> None:
@@ -40,10 +49,7 @@ def _prepare(spec: TemplateSpec) -> None:
 
 
 def _preload(runtime: RuntimeSpec) -> None:
-    from mms.payloads import table  # The template of handlers does without it.
-
-    table.preload()
-    importlib.import_module(PROTOCOLS[INVOKE].module)
+    importlib.import_module(REQUEST_PATH)  # The template of handlers does without it.
     if Trait.PORTS in runtime.traits:
         importlib.import_module("mms.instance.ports")
     importlib.import_module(runtime.module).preload()  # It comes last, because it may trim the heap.

@@ -15,7 +15,7 @@ from mms.ipc.counters import map_file
 from mms.ipc.paths import Paths
 from mms.settings.model import ModelSettings
 
-FORMAT = 1
+FORMAT = 2
 
 
 class InstanceState(enum.StrEnum):
@@ -112,20 +112,22 @@ class ModelRecord:
         """Its owner has this version too, and it keeps copies of requests out of the callers' process."""
         return self.is_companion and self.is_member
 
-    def to_builtins(self) -> dict[str, Any]:
+    def pack(self) -> bytes:
+        """Each record is packed apart, so that a change to one costs little however many there are."""
         nested = {
             "settings": vars(self.settings),
             "instances": [vars(each) for each in self.instances],
-            "member_loads": [each.to_builtins() for each in self.member_loads],
+            "member_loads": [each.pack() for each in self.member_loads],
         }
         derived = ("ready", "traits", "highest")
-        return {key: value for key, value in vars(self).items() if key not in derived} | nested
+        return pickle.dumps({key: value for key, value in vars(self).items() if key not in derived} | nested)
 
     @classmethod
-    def from_builtins(cls, data: dict[str, Any]) -> "ModelRecord":
+    def unpack(cls, packed: bytes) -> "ModelRecord":
+        data = _unpickle(packed)
         settings = ModelSettings(**data["settings"])
         instances = [InstanceRecord(**each) for each in data["instances"]]
-        loads = [cls.from_builtins(each) for each in data["member_loads"]]
+        loads = [cls.unpack(each) for each in data["member_loads"]]
         return cls(**{**data, "settings": settings, "instances": instances, "member_loads": loads})
 
 
@@ -160,6 +162,10 @@ class _BuiltinsOnly(pickle.Unpickler):
         raise pickle.UnpicklingError(f"the state file names {module}.{name}; only built-in types are read")
 
 
+def _unpickle(packed: bytes) -> Any:
+    return _BuiltinsOnly(io.BytesIO(packed)).load()
+
+
 class StateWriter:
     """Only the supervisor has one. Once `publish` returns, no reader acts on an older state."""
 
@@ -168,7 +174,7 @@ class StateWriter:
         self._lock = FileLock(f"{self._path}.lock")
         self._generation = map_file(paths.generation, 8).cast("Q")
 
-    def publish(self, started: bool, models: dict[str, dict[str, Any]]) -> None:
+    def publish(self, started: bool, models: dict[str, bytes]) -> None:
         staged = self._path.with_suffix(".new")
         with self._lock:
             staged.write_bytes(pickle.dumps({"format": FORMAT, "started": started, "models": models}))
@@ -186,7 +192,7 @@ class StateReader:
         self._path = paths.instances
         self._generation = map_file(paths.generation, 8).cast("Q")
         self._seen = 0
-        self._raw: dict[str, Any] = {}
+        self._raw: dict[str, bytes] = {}
         self._state = State()
 
     def current(self) -> State:
@@ -196,10 +202,10 @@ class StateReader:
         return self._state
 
     def _reread(self) -> None:
-        data = _BuiltinsOnly(io.BytesIO(self._path.read_bytes())).load()
+        data = _unpickle(self._path.read_bytes())
         before, known = self._raw, self._state.models  # Another thread may replace both meanwhile.
         models = {
-            key: known[key] if before.get(key) == raw else ModelRecord.from_builtins(raw)
+            key: known[key] if before.get(key) == raw else ModelRecord.unpack(raw)
             for key, raw in data["models"].items()
         }
         self._raw, self._state = data["models"], State(data["started"], models)

@@ -9,6 +9,8 @@ Variables: TypeAlias = tuple[tuple[str, str], ...]
 FORK = b"f"
 IMPORT = b"i"
 
+REQUEST_PATH = "mms.instance.request_path"
+
 
 @dataclass(frozen=True)
 class TemplateSpec:

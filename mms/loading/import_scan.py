@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mms.loading import syntax
 from mms.system.packages import package_of
 
 # Parsing holds the interpreter's lock, and `lib/` may hold whole frameworks.
@@ -62,7 +63,7 @@ class _Reader:
                 return
             self._budget -= size
             self.digest.update(source := file.read_bytes())
-            self._visit(ast.parse(source), file, when, is_script)
+            self._visit(syntax.parse(source), file, when, is_script)
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
             pass  # Importing it will show what is wrong.
 

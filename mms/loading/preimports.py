@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from mms.catalog import INVOKE, PROTOCOLS, RUNTIMES, TEXT_SUFFIXES, RuntimeSpec, Trait, runtime_of
+from mms.catalog import RUNTIMES, TEXT_SUFFIXES, RuntimeSpec, Trait, runtime_of
 from mms.core.errors import Error
 from mms.ipc.plan import Plan
-from mms.ipc.templates import Preimports, TemplateSpec
+from mms.ipc.templates import REQUEST_PATH, Preimports, TemplateSpec
 from mms.loading import import_scan, pickle_scan
 from mms.loading.detected import DetectedModel
 from mms.loading.tree import walk
@@ -30,14 +30,15 @@ def find(plan: Plan, detected: DetectedModel, cache: Path) -> Preimports:
     scripts = [detected.entry] if detected.entry and detected.entry.suffix == ".py" else detected.scripts
     code = import_scan.scan(scripts, own_folders, libraries | pickle_scan.LOADERS)
 
-    modules, limit = code.at_import, code.change
+    modules, limit, rows = code.at_import, code.change, {plan.runtime}
     is_unread = Trait.USER_CODE in plan.convention.traits and not (scripts or detected.imports)
     if is_unread and Trait.MEMBERS not in plan.traits:
         limit = "its handler is an installed module"
     if not limit:
         modules = [*plan.runtime.imports, *detected.imports, *modules, *code.in_functions]
-        if code.perhaps:
-            needed = _libraries_of_files(detected)
+        if scripts:  # An import that code may or may not reach is likely if a file beside it needs that.
+            rows |= _runtimes_of_files(detected)
+            needed = {packages.package_of(module) for row in rows for module in row.imports}
             modules += (each for each in code.perhaps if packages.package_of(each) in needed)
         if scripts and pickle_scan.LOADERS & set(map(packages.package_of, modules)):
             modules += (name for file in _pickles(detected) for name in pickle_scan.modules_in(file))
@@ -49,11 +50,11 @@ def find(plan: Plan, detected: DetectedModel, cache: Path) -> Preimports:
         assignments=tuple(code.assignments.items()),
         installed_at=installed_at,
     )
-    calls_library = (plan.runtime.module, PROTOCOLS[INVOKE].module) if Trait.LIBRARY in plan.traits else ()
+    calls_library = (plan.runtime.module, REQUEST_PATH) if Trait.LIBRARY in plan.traits else ()
     return Preimports(
         template,
         tuple(each for each in dict.fromkeys(modules) if packages.package_of(each) in libraries),
-        (*plan.server_modules, *calls_library),
+        (*plan.server_modules, *calls_library, *sorted(row.warm_up for row in rows if row.warm_up)),
         limit,
         code.digest,
     )
@@ -88,13 +89,12 @@ def _is_shareable(folder: Path, cache: Path) -> bool:
     return folder.is_relative_to(cache) and not any(b'"dir_info"' in each.read_bytes() for each in origins)
 
 
-def _libraries_of_files(detected: DetectedModel) -> set[str]:
-    """An import that code may or may not reach is likely if a file beside it needs that library."""
+def _runtimes_of_files(detected: DetectedModel) -> set[RuntimeSpec]:
     rows: set[RuntimeSpec | None] = set()
     for folder, listing in walk(detected.root)[0].items():
         rows |= {row for row in RUNTIMES.values() if row.marker in listing.files}
         rows |= {runtime_of(folder / name) for name in listing.files if not name.endswith(TEXT_SUFFIXES)}
-    return {packages.package_of(module) for row in rows if row for module in row.imports}
+    return set(filter(None, rows))
 
 
 def _pickles(detected: DetectedModel) -> Iterator[Path]:

@@ -14,7 +14,7 @@ def test_a_reader_sees_every_publication_at_once(tmp_path):
         record = ModelRecord(
             "m", "m", "/m", "READY", ModelSettings(), instances=[InstanceRecord(number, 0, "READY")]
         )
-        writer.publish(True, {"m": record.to_builtins()})
+        writer.publish(True, {"m": record.pack()})
         assert reader.current().models == {"m": record}
 
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mms.core.units import MIB
+from mms.loading import syntax
 
 
 def statements(file: Path, *words: bytes) -> list[ast.stmt]:
     """A file that has none of the words is not parsed. Importing a broken one will show what is wrong."""
     try:
         source = file.read_bytes() if file.is_file() and file.stat().st_size <= MIB else b""
-        return ast.parse(source).body if any(each in source for each in words) else []
+        return syntax.parse(source).body if any(each in source for each in words) else []
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return []
 

@@ -1,7 +1,6 @@
 """Keeps the state file up to date, also through a full disk."""
 
 import logging
-from typing import Any
 
 from mms.core.errors import Error
 from mms.ipc.paths import Paths
@@ -15,7 +14,7 @@ class Publisher:
     def __init__(self, paths: Paths, disk_reserve: DiskReserve) -> None:
         self._disk_reserve, self._path = disk_reserve, paths.instances
         self._writer = StateWriter(paths)
-        self._records: dict[str, dict[str, Any]] = {}
+        self._records: dict[str, bytes] = {}
         self._companions: dict[str, set[str]] = {}
         self.has_started = False
         self._failure: OSError | None = None  # This is set while the file is out of date.
@@ -29,7 +28,7 @@ class Publisher:
 
     def put(self, record: ModelRecord, *companions: ModelRecord) -> None:
         """Its earlier companions go in the same step, so that no reader sees half of a change."""
-        new = {each.key: each.to_builtins() for each in (record, *companions)}
+        new = {each.key: each.pack() for each in (record, *companions)}
         stale = self._companions.pop(record.key, set()) - new.keys()
         if companions:
             self._companions[record.key] = {each.key for each in companions}

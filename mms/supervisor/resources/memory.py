@@ -101,7 +101,7 @@ class MemoryGuard:
                         f"it had grown by {growth[grown] // MIB} MiB, and the container's memory ran out"
                     )
                     await until(lambda: grown not in self._serving, time.monotonic() + 5)
-            await asyncio.sleep(min(max(margin / _MAX_GROWTH_PER_S, _WATCH_S), _MAX_WATCH_S))
+            await asyncio.sleep(_until_next_check_s(margin))
 
     def _tightest(self) -> Memory:
         host = psutil.virtual_memory()
@@ -112,16 +112,20 @@ class MemoryGuard:
     async def _watch(self) -> None:
         while self._loading:
             # Loads are aborted one at a time, because the last one's memory may not be back yet.
-            if self._tightest().available < self._keep_free and not any(
-                each.shortage for each in self._loading
-            ):
+            margin = self._tightest().available - self._keep_free
+            if margin < 0 and not any(each.shortage for each in self._loading):
                 largest = max(self._loading, key=MemoryReservation.taken)
                 largest.shortage = Exhausted(
                     f"the load left less than the reserve of {self._keep_free // MIB} MiB free",
                     Resource.MEMORY,
                 )
                 largest.abort("memory ran short")
-            await asyncio.sleep(_WATCH_S)
+            await asyncio.sleep(_until_next_check_s(margin))
+
+
+def _until_next_check_s(margin: int) -> float:
+    """No load could take this many bytes sooner."""
+    return min(max(margin / _MAX_GROWTH_PER_S, _WATCH_S), _MAX_WATCH_S)
 
 
 @contextlib.contextmanager
