@@ -1,6 +1,7 @@
 """A child process with its descendants, and what they use."""
 
 import contextlib
+import os
 import random
 import socket
 import subprocess
@@ -59,6 +60,11 @@ class Tree:
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
         psutil.wait_procs(members, timeout=2)
+
+    def keep_on(self, cpus: set[int]) -> None:
+        for thread in (each for member in self._members() for each in member.threads()):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, cpus)
 
     def pss_mib(self) -> float:
         return self._total(lambda each: each.memory_full_info().pss) / MIB

@@ -1,9 +1,11 @@
 """What a scenario is: a way to measure, and the targets for its figures."""
 
 import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -59,6 +61,21 @@ class Effort:
             for metric, measure in order:
                 yield metric, measure(self.seconds)
             order.reverse()
+
+    def side_by_side(self, pair: dict[Metric, tuple[Server, Traffic]]) -> Samples:
+        """Two servers' rates at the same time on one CPU, where a change in the host's speed reaches both.
+
+        This tells apart costs that differ by a few percent. Their threads stay on that CPU.
+        """
+        cpu, order = {min(os.sched_getaffinity(0))}, list(pair)
+        for server, _ in pair.values():
+            server.tree.keep_on(cpu)
+        with ThreadPoolExecutor(2, initializer=os.sched_setaffinity, initargs=(0, cpu)) as pool:
+            for number in range(1 + 2 * self.rounds):
+                rates = list(pool.map(lambda each: rate(pair[each][1])(self.seconds), order))
+                if number:  # The first round warms up.
+                    yield from zip(order, rates, strict=True)
+                order.reverse()
 
 
 @dataclass(frozen=True)

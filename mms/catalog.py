@@ -186,6 +186,7 @@ HUGGING_FACE = _library(
     "mms.instance.runtimes.huggingface",
     marker="config.json",
     imports=("torch", "transformers:pipeline"),
+    warm_up="mms.instance.runtimes.huggingface_warm_up",
     extra="huggingface",
 )
 

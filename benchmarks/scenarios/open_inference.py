@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.models import Model, saved_model
-from benchmarks.scenario import Effort, Metric, Samples, Scenario, Target, rate
+from benchmarks.scenario import Effort, Metric, Samples, Scenario, Target
 from benchmarks.servers.base import Server
+from benchmarks.servers.mms import Mms
 from benchmarks.workspace import PACKAGE, Failure
 
 LARGE = Metric("ResNet-50 through tritonclient", "ms")
 LARGE_NPY = Metric("ResNet-50 as .npy through requests", "ms")
-SMALL = Metric("a small binary tensor, 32 connections", "requests/s")
+SMALL = Metric("a small binary tensor, on half a CPU", "requests/s")
 SMALL_INVOKE = Metric("the same as JSON on /invoke", "requests/s")
 
 
@@ -27,15 +28,20 @@ def measure(server: Server, effort: Effort) -> Samples:
 
     # tritonclient itself is slower than the server, so wrk repeats the body that it makes.
     body = subprocess.check_output(_command("body", server, small))
-    binary = replace(
-        usual := server.traffic(small),
-        paths=(f"/v2/models/{small.name}/infer",),
-        body=body,
-        headers=(("Inference-Header-Content-Length", str(len(body) - small.x.nbytes)),),
-        parse=lambda reply: np.frombuffer(reply[-small.y.nbytes :], np.float32).reshape(small.y.shape),
-        values_of=np.asarray,
-    )
-    yield from effort.interleave({SMALL: rate(binary), SMALL_INVOKE: rate(usual)})
+    with Mms() as first, Mms() as second:
+        for each in (first, second):
+            each.load(small)
+        binary = replace(
+            first.traffic(small),
+            paths=(f"/v2/models/{small.name}/infer",),
+            body=body,
+            headers=(("Inference-Header-Content-Length", str(len(body) - small.x.nbytes)),),
+            parse=lambda reply: np.frombuffer(reply[-small.y.nbytes :], np.float32).reshape(small.y.shape),
+            values_of=np.asarray,
+        )
+        yield from effort.side_by_side(
+            {SMALL: (first, binary), SMALL_INVOKE: (second, second.traffic(small))}
+        )
 
 
 def _command(mode: str, server: Server, model: Model) -> list[str | Path]:

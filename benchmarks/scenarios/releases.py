@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks.models import Model, library_model, python_model, saved_model
-from benchmarks.scenario import Effort, Metric, Samples, Scenario, Target, rate
+from benchmarks.scenario import Effort, Metric, Samples, Scenario, Target
 from benchmarks.servers.base import Server
-from benchmarks.servers.mms import MmsWithoutReleases
+from benchmarks.servers.mms import Mms, MmsWithoutReleases
 from benchmarks.traffic import call
 
 MODELS: dict[str, Callable[[], Model]] = {
     "Python handler": python_model,
     "small SavedModel": lambda: saved_model("small"),
 }
-NOW = {name: Metric(f"{name} with no rule, 32 connections", "requests/s") for name in MODELS}
-BEFORE = {name: Metric(f"{name}, before versions had rules", "requests/s") for name in MODELS}
+NOW = {name: Metric(f"{name} with no rule, on half a CPU", "requests/s") for name in MODELS}
+BEFORE = {name: Metric(f"{name}, in a build without rules", "requests/s") for name in MODELS}
 WATCHED: dict[str, Callable[[], Model]] = {
     "a forest": lambda: replace(library_model("forest"), has_handler=False),
     "a dense model": lambda: saved_model("dense"),
@@ -26,13 +26,13 @@ SHADOWED = {name: Metric(f"p99 of one caller of {name}, with a shadow", "ms") fo
 
 
 def measure(server: Server, effort: Effort) -> Samples:
-    with MmsWithoutReleases() as earlier:
-        for name, make in MODELS.items():
-            model = make()
-            for each in (server, earlier):
+    for name, make in MODELS.items():
+        with Mms() as now, MmsWithoutReleases() as earlier:
+            model, servers = make(), {NOW[name]: now, BEFORE[name]: earlier}
+            for each in servers.values():
                 each.load(model)
-            yield from effort.interleave(
-                {NOW[name]: rate(server.traffic(model)), BEFORE[name]: rate(earlier.traffic(model))}
+            yield from effort.side_by_side(
+                {key: (each, each.traffic(model)) for key, each in servers.items()}
             )
 
     for name, make in WATCHED.items():

@@ -60,7 +60,7 @@ class Mms(ManagedServer):
 class ReleasedMms(Mms):
     """The first release's code, on this environment's libraries. It needs the repository's history."""
 
-    name = "mms-f715e5b"
+    name = "mms-first-release"
 
     def _start(self, **variables: str) -> None:
         if not (folder := WORKSPACE / self.name).exists():

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support.packing import with_script, write_files
+from tests.support.server import is_alive
 from tests.support.system import MMS, wait_for
 from tests.support.wheels import OFFLINE_PIP, build_wheel
 
@@ -56,6 +57,30 @@ def load(server, tmp_path):
 
 def templates(server):
     return server.descendants("mms-template")
+
+
+def test_a_spare_becomes_the_next_instance_and_may_die_unmissed(start_server, tmp_path):
+    server = start_server("--multi-model", "--http-workers", 1)
+    folder = write_files(tmp_path, {"handler.py": f"import os\n{HANDLE}"})
+
+    def spares():
+        """Each template has one, once it has forked."""
+        found = [each for each in server.descendants("mms-spare") if is_alive(each)]
+        return len(found) == len(templates(server)) and found
+
+    for name in "ab":  # The second gets a template with what the first has imported.
+        server.load(name, folder)
+    waiting = wait_for(spares)
+    server.load("c", folder)
+    assert server.workers("c")[0]["pid"] in [each.pid for each in waiting]
+    for each in wait_for(spares):
+        each.kill()
+    server.load("d", folder)
+    waiting = wait_for(lambda: [each for each in server.descendants("mms-spare") if is_alive(each)])
+    for each in templates(server):
+        each.kill()
+    wait_for(lambda: not any(map(is_alive, waiting)), "the spares to end with their templates")
+    assert [server.invoke(each, data="1").text for each in "abcd"] == ["1"] * 4
 
 
 def test_models_share_a_template_that_has_run_none_of_their_code(server, load):

@@ -104,11 +104,15 @@ def _first_lines(request: HttpRequest, response: Response) -> str:
         lines += f"{request_ids.HEADER}: {request.id}\r\n"
     if response.headers:
         for name, value in response.headers.items():
-            if not _NAME.fullmatch(name):
-                raise Error("The response has a header whose name HTTP does not allow.")
-            if name not in _OURS:
-                lines += _field(name, value)
+            lines += _own_field(name, value)
     return lines
+
+
+@functools.lru_cache(64)  # Every reply of a model with versions has the same header.
+def _own_field(name: str, value: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise Error("The response has a header whose name HTTP does not allow.")
+    return "" if name in _OURS else _field(name, value)
 
 
 def _field(name: str, value: str) -> str:

@@ -18,6 +18,7 @@ from mms.tensors.json_parsing import preview
 _LENGTH = struct.Struct("<I")
 _MAX_RANK = 32
 _MAX_EMPTY_SIZE = 2**16  # An empty tensor has no data to bound its other dimensions.
+_SIZES = {int}
 _NUMBERS = {int, float, bool}
 
 
@@ -114,7 +115,8 @@ def _known_dtype(datatype: str) -> np.dtype[Any]:
 
 
 def _count(name: str, shape: Any) -> int:
-    if type(shape) is not list or len(shape) > _MAX_RANK or any(type(n) is not int or n < 0 for n in shape):
+    is_list = type(shape) is list and len(shape) <= _MAX_RANK and _SIZES.issuperset(map(type, shape))
+    if not is_list or (shape and min(shape) < 0):
         raise InvalidArgument(f"Input {name} has the shape {preview(shape)}, which is not a list of sizes")
     if not (count := math.prod(shape)) and math.prod(filter(None, shape)) > _MAX_EMPTY_SIZE:
         raise InvalidArgument(f"Input {name} is empty, and has the shape {preview(shape)}")

@@ -106,6 +106,8 @@ class Inference:
             ) from None
 
     def _run_graph(self, tensors: Tensors, names: list[str]) -> Tensors:
+        if not (names or self._config):
+            return invoke.run_checked(self._servable, self.signature, tensors, self._deadline)
         declared = {each["name"]: each for each in self._config.get("output", ())}
         names = names or list(declared)
         # A library's model shows its outputs only by running, so only a graph computes a part of them.

@@ -37,13 +37,15 @@ def find(models: ModelSet, name: str, version: int | None) -> Servable:
 
 def own_name(name: str, known: Collection[str], declared: Sequence[dict[str, Any]]) -> str:
     """Triton names TorchScript's tensors by a suffix such as `__0`, or by their order in its config."""
+    if name in known:
+        return name
     names = [each["name"] for each in declared]
     if match := _POSITION.fullmatch(name):
         place = int(match[1])
     else:
         is_ordered = name in names and len(names) == len(known) and not set(names).intersection(known)
         place = names.index(name) if is_ordered else len(known)
-    return name if name in known or place >= len(known) else list(known)[place]
+    return name if place >= len(known) else list(known)[place]
 
 
 def methods_of(servable: Servable) -> list[str]:

@@ -122,12 +122,13 @@ def _bare_input(inference: Inference, body: bytes) -> Input:
 
 
 def _tensors(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    found = document.get(key) or []
-    if type(found) is not list or not all(
-        type(each) is dict and type(each.get("name")) is str for each in found
-    ):
-        raise InvalidArgument(f"{key} must be a list of objects that each have a name")
-    return found
+    if type(found := document.get(key) or []) is list:
+        for each in found:
+            if type(each) is not dict or type(each.get("name")) is not str:
+                break
+        else:
+            return found
+    raise InvalidArgument(f"{key} must be a list of objects that each have a name")
 
 
 def _parameters(owner: dict[str, Any]) -> dict[str, Any]:
