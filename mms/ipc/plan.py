@@ -33,7 +33,7 @@ class Plan:
     # Its code has these versions in numbered folders, with the highest last. Each needs a model of its own.
     folder_versions: tuple[str, ...] = ()
     source: str = ""  # This folder holds all its versions.
-    fingerprint: str = ""  # Two loads from the same, unchanged files have the same one.
+    fingerprint: str = ""  # This is that of the archive or the download, if it came from one.
     tensor_config: dict[str, Any] = field(default_factory=dict)  # This is from Triton's config.pbtxt.
     notes: tuple[str, ...] = ()  # These tell a user how the model was loaded.
     conflicts: tuple[str, ...] = ()  # These say which of the server's packages the model's own would break.

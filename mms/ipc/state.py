@@ -97,7 +97,7 @@ class ModelRecord:
     slots: int = 1
     created: float = 0.0  # This time, in seconds since the epoch, tells one load from the next.
     restarts: int = 0
-    fingerprints: dict[str, str] = field(default_factory=dict)  # These are as in its Registration.
+    fingerprints: dict[str, str] = field(default_factory=dict)  # These are by version, and "" is for all.
     instances: list[InstanceRecord] = field(default_factory=list)
     # A member with a rule has its own versions here, because `version` is its workflow's.
     member_loads: "list[ModelRecord]" = field(default_factory=list)

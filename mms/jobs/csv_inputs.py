@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import statistics
 from collections.abc import Iterable, Iterator
 
 from mms.core.errors import BadRequest
@@ -34,7 +35,12 @@ def rows(
         names = [each.strip() for each in fields]
         if repeated := [each for each in names if each and names.count(each) > 1]:
             raise BadRequest(f"{path} has the column {repeated[0]!r:.80} twice")
-    for line, row in found if names else itertools.chain([first], found):
+    else:  # The first row may be the bad one, so the commonest width holds.
+        head = [first, *itertools.islice(found, _GUESSING_LINES)]
+        width = statistics.mode(len(row) for _, row in head if any(row))
+        first_line, fields = next(each for each in head if len(each[1]) == width and any(each[1]))
+        found = itertools.chain(head, found)
+    for line, row in found:
         row = row if any(row) else [""] * len(fields)
         if len(row) != len(fields):
             yield bad_line(

@@ -79,9 +79,8 @@ class Target:
 
     def _run_or_set_aside(self, batch: Batch, progress: _Progress) -> Outcome:
         is_completion = batch.number == COMPLETION
-        attempts = (
-            1 if is_completion else self._spec.attempts
-        )  # on_job_complete may have done part of its work.
+        # on_job_complete is not tried again, because it may have done part of its work.
+        attempts = 1 if is_completion else self._spec.attempts
         try:
             if self._spec.set_aside and (unread := set_aside.unread(json.loads(batch.items))):
                 raise BadRequest(next(iter(unread.values())))

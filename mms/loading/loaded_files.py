@@ -34,6 +34,7 @@ _MAX_SOURCES = 500
 class LoadedFiles:
     def __init__(self, paths: Paths, work: Path) -> None:
         self._paths, self._copies = paths, work / "copies"
+        self.fingerprint = ""  # It covers the files that the server has not fetched or unpacked itself.
         self._sources: list[Path] = []
         self._stamps: dict[Path, str | None] = {}
         self._checking = asyncio.Lock()  # No instance may start while another's check is still copying.
@@ -63,8 +64,7 @@ class LoadedFiles:
         folders = dict.fromkeys(filter(self._is_public, (*plan.import_path, plan.folder)))
         others = [each for each in _files_in(folders) if each not in model_files] if plan.import_path else []
         stamps = {each: _stamp(each) for each in sorted({*others, *model_files}) if each.suffix != ".log"}
-        digest = hashlib.sha256(ascii([plan.fingerprint, *stamps.values()]).encode()).hexdigest()[:32]
-        plan = dataclasses.replace(plan, fingerprint=digest)
+        self.fingerprint = hashlib.sha256(ascii(list(stamps.values())).encode()).hexdigest()[:32]
         if plan.settings.copy_files:
             self._sources = [each for each in others if each.suffix == ".py"][:_MAX_SOURCES]
             if not self._copy(self._sources):

@@ -23,3 +23,8 @@ def test_values_under_no_name_are_not_dropped():
     assert read(",age,\n0,41,\n") == [{"age": "41"}]
     with pytest.raises(BadRequest, match="line 2, has a value in column 3, which line 1 does not name"):
         read("Details,Values,\nid,age,city\n007,41,Bonn\n")
+
+
+def test_with_no_header_the_commonest_width_holds():
+    with pytest.raises(BadRequest, match="line 1, has 2 fields, but line 2 has 3"):
+        read("1,2\n1,2,3\n4,5,6\n")

@@ -18,7 +18,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from tests.libraries.data import check
 from tests.released.models import save_adder
@@ -299,3 +299,26 @@ def test_a_fitted_na_is_a_category_behind_an_mlflow_signature(server, tmp_path):
     mlflow.sklearn.save_model(model, tmp_path, signature=mlflow.models.infer_signature(frame), **options)
     server.load("m", tmp_path)
     check(ask(server, "0,NA").json()["predictions"], model.predict(frame[:1]))
+
+
+class Unpadded(torch.nn.Module):
+    def forward(self, x, pad):
+        return (x * ~pad).sum(1)
+
+
+def test_torchscript_does_not_guess_between_indices_and_a_mask(server, tmp_path):
+    torch.jit.script(Unpadded()).save(tmp_path / "model.pt")
+    server.load("m", tmp_path)
+    request = {"instances": [{"x": [1.5, 2], "pad": [False, True]}]}
+    assert "indices or a mask" in error_of(server.invoke("m", json=request), 400)
+
+
+def test_a_pipeline_that_makes_its_own_categories_gets_the_raw_values(server, tmp_path, monkeypatch):
+    source = "def coded(frame): return frame.assign(zone=(frame.zone * 10).astype('category'))"
+    monkeypatch.syspath_prepend(write_files(tmp_path, {"own_step.py": source}))
+    frame = pd.DataFrame({"age": np.zeros(90), "zone": np.arange(90.0) % 3 + 1})
+    booster = lightgbm.LGBMRegressor(verbose=-1, min_data_per_group=1, min_child_samples=1, cat_smooth=1)
+    model = make_pipeline(FunctionTransformer(__import__("own_step").coded), booster)
+    expected = serve(server, tmp_path, model.fit(frame, frame["zone"] * 100)).predict(frame[:3])
+    assert np.ptp(expected) > 100
+    check(server.predict("m", frame[:3].to_dict("records")), expected)

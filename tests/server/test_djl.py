@@ -176,3 +176,12 @@ def test_the_example(_shared_server):
         _shared_server.invoke("example", json={"text": "a b"}).text == '{"outputs": "A"}\n{"outputs": "B"}\n'
     )
     assert _shared_server.workers("example")[0]["startMode"] == "template"
+
+
+def test_djls_decoder_reads_an_npy_file(do):
+    np.save(body := io.BytesIO(), np.arange(2))
+    assert do(
+        "converted(inputs)",
+        {"Content-Type": "application/x-npy", "Accept": "application/json"},
+        data=body.getvalue(),
+    ).json() == [{"got": [0, 1]}]

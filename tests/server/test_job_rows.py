@@ -51,19 +51,20 @@ def test_a_job_on_code_with_no_version_stays_on_it(server, tmp_path):
     assert outputs(tmp_path) == [{"predictions": [1]}] * 2
 
 
-@pytest.mark.parametrize("is_changed", [False, True])
-def test_a_job_goes_on_after_a_new_load_only_if_the_files_are_the_same(server, tmp_path, is_changed):
-    folder = save_version(tmp_path / "m", "code", 1, f"(x == 2 and {waiting_for(tmp_path / 'go')}, x + 1)[1]")
-    server.load("m", folder)
-    job_id = submit(server, tmp_path, item_list={"items": [1, 2, 3]})
+@pytest.mark.parametrize(("version", "changed"), [(None, None), (None, 1), ("1", 1), ("1", 2)])
+def test_a_job_goes_on_after_a_new_load_only_if_its_files_are_the_same(server, tmp_path, version, changed):
+    held, is_changed = f"(x == 2 and {waiting_for(tmp_path / 'go')}, x + 1)[1]", changed == 1
+    first, _ = (save_version(tmp_path / "m", "code", number, held) for number in (1, 2))
+    server.load("m", folder := first.parent if version else first)
+    job_id = submit(server, tmp_path, item_list={"items": [1, 2, 3]}, model_version=version)
     wait_for(lambda: outputs(tmp_path) and server.in_flight("m"), "the second batch")
     with ThreadPoolExecutor() as pool:
         unloading = pool.submit(server.unload, "m")
         wait_for(lambda: server.get("/models/m").status_code == 404, "the unload to begin")
         (tmp_path / "go").touch()
         unloading.result()
-    if is_changed:
-        write_files(folder, {"handler.py": HANDLER.format(expression="100")})
+    if changed:
+        write_files(tmp_path / f"m/{changed}", {"handler.py": HANDLER.format(expression="100")})
     server.load("m", folder)
     assert ("would mix two models" in str(ended(server, job_id)["error"])) is is_changed
     assert [each["predictions"] for each in outputs(tmp_path)] == [[2], [3], [4]][: 2 if is_changed else 3]

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.packing import write_files
 from tests.support.releases import ask, change, release, roll_back, save_version, start_with, waiting_for
+from tests.support.server import is_alive
 from tests.support.system import wait_for
 
 
@@ -87,6 +88,36 @@ def test_a_pin_that_comes_while_the_files_rule_loads_is_stored(serve, entry):
     wait_for(lambda: "3" in release(server)["versions"], "the reload")
     server.stop()
     assert ask(serve()) == 2
+
+
+def test_a_rollback_outranks_the_rule_of_an_upload_that_is_no_longer_the_latest(serve, entry, pool):
+    server = serve(poll=600)
+    assert ask(server) == 2
+    wait_for_load, let_load = upload_slow_version(entry, 3)
+    write_files(entry, {"mms.toml": 'default_version = "3"'})
+    reloading = pool.submit(reload_now, server)
+    wait_for_load()
+    write_files(entry, {"mms.toml": 'traffic = "2:10,3:90"'})
+    assert roll_back(server) == "1"
+    let_load()
+    reloading.result()
+    reload_now(server)
+    assert (ask(server), release(server)["pin"]) == (1, "1")
+
+
+def test_repeating_the_rule_does_not_restart_an_upload(serve, entry, tmp_path):
+    server = serve()
+    assert (change(server, version_policy="highest").ok, ask(server)) == (True, 2)
+    wait_for_load, let_load = upload_slow_version(entry, 3)
+    wait_for_load()
+    (tmp_path / "began").unlink()
+    assert change(server, version_policy="highest").ok  # The upload may have brought a rule of its own.
+    wait_for_load()
+    loading = {each.pid for each in server.descendants("mms:") if is_alive(each)}
+    assert change(server, version_policy="highest").ok
+    let_load()
+    wait_for(lambda: ask(server) == 3, "the upload to serve")
+    assert server.workers("m")[0]["pid"] in loading
 
 
 def test_scaling_during_an_upload_that_fails_keeps_the_pin(serve, entry):

@@ -1,7 +1,7 @@
 """Finds out from a fitted estimator's steps which columns it takes, and of which kinds."""
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mms.core.signature import TABLE_INPUT
@@ -61,7 +61,7 @@ def _categories(step: Any, columns: list[str]) -> Iterator[tuple[str, Sequence[A
     if hasattr(step, "steps"):
         for _, each in step.steps:
             yield from _categories(each, columns)
-            if not any(columns := _columns_after(each, columns)):
+            if not any(columns := _columns_after(each, columns, _passes_through)):
                 return
     elif module := BOOSTERS.get(package_of(step)):
         inner: Features = importlib.import_module(module).features_of(step)
@@ -115,17 +115,30 @@ def _text_columns(step: Any, columns: list[str]) -> Iterator[tuple[str, Any]]:
                 yield from _text_columns(each, columns)
 
 
-def _columns_after(step: Any, columns: list[str]) -> list[str]:
-    """The columns that the next step sees. An imputer keeps them all, and an encoder none."""
+def _keeps_columns(step: Any, count: int) -> bool:
+    """An imputer does, and an encoder does not."""
+    try:
+        return len(step.get_feature_names_out()) == count
+    except (AttributeError, ValueError):
+        return True
+
+
+def _passes_through(step: Any, count: int) -> bool:
+    """Any other step may compute the categories itself, from other values."""
+    is_identity = type(step).__name__ == "FunctionTransformer" and step.func is None
+    return is_identity or step in (None, "passthrough")
+
+
+def _columns_after(
+    step: Any, columns: list[str], keeps: Callable[[Any, int], bool] = _keeps_columns
+) -> list[str]:
+    """The columns that the next step sees."""
     if hasattr(step, "transformers_"):
         after = [""] * max(each.stop for each in step.output_indices_.values())
         for name, each, _ in step.transformers_:
             given = [columns[place] for place in step._transformer_to_input_indices.get(name, ())]
             span = step.output_indices_[name]
-            if len(kept := _columns_after(each, given)) == span.stop - span.start:
+            if len(kept := _columns_after(each, given, keeps)) == span.stop - span.start:
                 after[span] = kept
         return after
-    try:
-        return columns if len(step.get_feature_names_out()) == len(columns) else []
-    except (AttributeError, ValueError):
-        return columns
+    return columns if keeps(step, len(columns)) else []

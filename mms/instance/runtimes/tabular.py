@@ -115,9 +115,8 @@ class TableModel(LibraryModel):
             raise InvalidArgument("The columns must have the same length")
         if features.needs_records:
             records = (zip(columns, row, strict=True) for row in zip(*columns.values(), strict=True))
-            return [
-                {name: value for name, value in each if value == value} for each in records
-            ]  # NaN is left out.
+            # Only NaN differs from itself, and a record leaves it out.
+            return [{name: value for name, value in each if value == value} for each in records]
         if not self._pandas:
             is_lone_text = list(features.free_text) == [TABLE_INPUT]
             return columns[TABLE_INPUT].tolist() if is_lone_text else np.column_stack(list(columns.values()))

@@ -167,18 +167,33 @@ class Module(LibraryModel):
             or len(whole) > _MAX_GUESSED_INPUTS
         ):
             raise error
-        choices = [
-            [self._types[name], torch.int64, *([torch.bool] if np.isin(inputs[name], (0, 1)).all() else [])]
-            for name in whole
-        ]
-        # A mask comes last, because an index of 0 or 1 would select other rows as one.
-        for types in sorted(itertools.product(*choices), key=lambda each: each.count(torch.bool))[1:]:
+        bits = [name for name in whole if np.isin(inputs[name], (0, 1)).all()]
+        choices = [[self._types[name], torch.int64, *[torch.bool] * (name in bits)] for name in whole]
+        for chosen in sorted(itertools.product(*choices), key=lambda each: each.count(torch.bool))[1:]:
+            types = self._types | dict(zip(whole, chosen, strict=True))
             try:
-                return self._call(inputs, self._types | dict(zip(whole, types, strict=True)))
+                result = self._call(inputs, types)
             except (RuntimeError, IndexError) as later:
-                if torch.bool not in types and not _WANTS_OTHER_TYPE.search(_cause_of(later)):
+                if torch.bool not in chosen and not _WANTS_OTHER_TYPE.search(_cause_of(later)):
                     error = later
+                continue
+            for name in (each for each in bits if types[each] == torch.int64):
+                self._require_one_reading(name, inputs, types, result)
+            return result
         raise error
+
+    def _require_one_reading(self, name: str, inputs: Tensors, types: dict[str, Any], result: Any) -> None:
+        """`x[keep]` and `~pad` run on both integers and booleans, and mean other things."""
+        try:
+            as_mask = self._call(inputs, types | {name: torch.bool})
+        except (RuntimeError, IndexError):
+            return
+        one, other = (dict(_flattened(_OUTPUT, each)) for each in (result, as_mask))
+        if not all(np.array_equal(one[key], other[key], one[key].dtype.kind == "f") for key in one):
+            raise InvalidArgument(
+                f"Input {name} may be indices or a mask, and the answers differ. Declare its type in a"
+                " config.pbtxt, or save the model with torch.export"
+            )
 
 
 def _cause_of(error: Exception) -> str:

@@ -152,9 +152,13 @@ class Model:
         )
 
     def _fingerprints(self) -> dict[str, str]:
-        if self.owner:
-            return self.owner._fingerprints()
-        return self.registration.fingerprints or ({"": self.plan.fingerprint} if self.plan else {})
+        """They tell whether a later load has the same files. "" stands for all its versions."""
+        owner = self.owner or self
+        if owner.registration.fingerprints or not (owner.plan and self.files.fingerprint):
+            return owner.registration.fingerprints
+        if owner.plan.fingerprint:
+            return {"": owner.plan.fingerprint}
+        return {self.version or "": self.files.fingerprint}
 
     def _early_settings(self) -> ModelSettings:
         """A pin must hold from the first moment, before any file is read."""

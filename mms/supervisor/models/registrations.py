@@ -22,8 +22,8 @@ class EntryState:
     # A version that the replay gate has stopped leads to its files' fingerprint, and the reason.
     stopped: dict[str, list[str]] = field(default_factory=dict)
     own_rule: dict[str, Any] = field(default_factory=dict)  # Its `mms.toml` last stated this.
-    # Each key of a rule from the API leads to the fingerprint that `mms.toml` had at that moment.
-    overruled: dict[str, str] = field(default_factory=dict)
+    # Each key of a rule from the API leads to the fingerprints of the `mms.toml` files that came before it.
+    overruled: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Registrations:

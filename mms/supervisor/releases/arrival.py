@@ -54,7 +54,9 @@ class Arrival:
         before = records_of(serving := self._serving(model))
         answering = versions.shares(before, model.name) if before else {}
         recent = await self._gate.recent((one for each in serving for one in each.family), answering)
-        if recent and _give_another_chance(model):  # With no requests it would pass untried.
+        # With no requests, a stopped version would pass untried.
+        if recent and model.registration.may_be_mended in model.registration.stopped:
+            _give_another_chance(model)
             await self._load_companions(model)
         tried = {model.plan.settings.pin}
         while version := next((each for each in self._candidates(model) if each not in tried), None):
@@ -110,12 +112,11 @@ def _gate_of(serving: list[Model], new: ModelSettings) -> dict[str, Any]:
     }
 
 
-def _give_another_chance(model: Model) -> bool:
-    """Free the stopped version that an upload may have mended. The result says whether there is one."""
+def _give_another_chance(model: Model) -> None:
+    """Free the stopped version that an upload may have mended."""
     wanted = model.registration
     stopped = {key: value for key, value in wanted.stopped.items() if key != wanted.may_be_mended}
     model.registration = dataclasses.replace(wanted, stopped=stopped)
-    return stopped != wanted.stopped
 
 
 def _checked_rule(plan: Plan) -> Plan:

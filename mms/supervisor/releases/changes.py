@@ -86,19 +86,16 @@ class Changes:
         models = self._registry.with_name(name)
         before = records_of(models)
         changes = _completed(changes, named, versions.known(before, name), versions.stopped_of(before))
-        rule = {key: value for key, value in changes.items() if key in RULE_SETTINGS}
-        pin = rule.get("default_version")
+        rule, pin = _rule_in(changes), changes.get("default_version")
         if reloaded := next((each for each in models if self._needs_reload(each, pin)), None):
             await self._reload(reloaded, changes, pin)
             return
-        async with self._changing_rule(name) as changed:
-            await self._put_in_force(
-                name, {each: changes if each in named else rule for each in models}, rule
-            )
-            changed.update(rule)
+        planned = {each: changes if each in named else rule for each in models}
+        async with self._changing_rule(name, rule):
+            await self._put_in_force(name, planned, rule)
 
-    def _changing_rule(self, name: str) -> contextlib.AbstractAsyncContextManager[set[str]]:
-        return self._store.changing_rule(name) if self._store else contextlib.nullcontext(set())
+    def _changing_rule(self, name: str, rule: dict[str, Any]) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._store.releases.changing_rule(name, rule) if self._store else contextlib.nullcontext()
 
     async def _put_in_force(
         self, name: str, planned: dict[Model, dict[str, Any]], rule: dict[str, Any]
@@ -163,7 +160,7 @@ class Changes:
             owner.changed()
             self._registry.stored.put(owner.registration)
             if self._store:
-                self._store.keep_stopped(owner, version, failure.reason)
+                self._store.releases.keep_stopped(owner, version, failure.reason)
             raise
 
     def _needs_reload(self, model: Model, pin: str | None) -> bool:
@@ -186,11 +183,9 @@ class Changes:
             return
         earlier = stored.entry(old.name)
         marks = {key: value for key, value in earlier.stopped.items() if key != pin}
-        async with self._store.changing_rule(old.name) as changed:
-            stored.put_entry(
-                old.name, dataclasses.replace(earlier, settings=old.settings | changes, stopped=marks)
-            )
-            changed.update(changes.keys() & RULE_SETTINGS)
+        entry = dataclasses.replace(earlier, settings=old.settings | changes, stopped=marks)
+        async with self._changing_rule(old.name, _rule_in(changes)):
+            stored.put_entry(old.name, entry)
         try:
             await self._store.reload(model)
         except BaseException:
@@ -224,6 +219,10 @@ class Changes:
             if not model.owner:
                 self._registry.stored.put(registration)
             model.update(registration, plan, resize="min_worker" in changes)
+
+
+def _rule_in(changes: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in changes.items() if key in RULE_SETTINGS}
 
 
 def _completed(

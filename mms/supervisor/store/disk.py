@@ -59,6 +59,9 @@ class Disk:
         """The copies of an entry, newest first."""
         return [each for each in reversed(self._copies) if each.name == name]
 
+    def serving(self, model: Model) -> Copy | None:
+        return next((each for each in self.of(model.registration.name) if model in each.models), None)
+
     def names(self) -> set[str]:
         return {each.name for each in self._copies}
 

@@ -27,8 +27,9 @@ class Rule:
         stated = [keys for keys in _GROUPS if keys & in_file.keys()]
         self._own = _with_groups(entry.own_rule, stated, in_file)
         self._outdated: set[str] = set()
+        settings_file = fingerprints.of_settings(snapshot)
         for keys in stated:
-            is_overruled = fingerprints.of_settings(snapshot) in map(entry.overruled.get, keys)
+            is_overruled = any(settings_file in entry.overruled.get(each, ()) for each in keys)
             if not is_overruled and any(self._own.get(each) != entry.own_rule.get(each) for each in keys):
                 self._outdated |= keys
         self.versions: set[str] = set()  # These have a pin or a weight.
@@ -48,16 +49,22 @@ class Rule:
 
 
 def overrule(
-    stored: Registrations, name: str, keys: Collection[str], folder: Path, latest: Snapshot | None
+    stored: Registrations, name: str, keys: Collection[str], folder: Path, earlier: list[Snapshot]
 ) -> None:
-    """The API has set these keys later than the files in `folder`, and than those that `latest` lists."""
+    """The API has set these keys later than the files in `folder`, and than the `earlier` uploads."""
     entry, groups = stored.entry(name), [each for each in _GROUPS if not each.isdisjoint(keys)]
-    seen = dict.fromkeys(keys, fingerprints.of_settings(latest)) if latest else {}
-    own_rule, overruled = (
-        _with_groups(entry.own_rule, groups, _read(folder)),
-        _with_groups(entry.overruled, groups, seen),
-    )
+    seen = dict.fromkeys(keys, sorted(set(map(fingerprints.of_settings, earlier))))
+    own_rule = _with_groups(entry.own_rule, groups, _read(folder))
+    overruled = _with_groups(entry.overruled, groups, seen)
     stored.put_entry(name, replace(entry, own_rule=own_rule, overruled=overruled))
+
+
+def holds_for(stored: Registrations, name: str, rule: dict[str, Any], uploads: list[Snapshot]) -> bool:
+    """Whether the API has set this rule already, and later than these uploads."""
+    entry, files = stored.entry(name), set(map(fingerprints.of_settings, uploads))
+    return rule.items() <= entry.settings.items() and all(
+        files <= set(entry.overruled.get(key, ())) for key in rule
+    )
 
 
 def _with_groups(old: dict[str, Any], groups: list[set[str]], new: dict[str, Any]) -> dict[str, Any]:

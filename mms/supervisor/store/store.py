@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Coroutine
-from dataclasses import dataclass, field, replace
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
 from typing import Any
 
 from mms import sources
 from mms.catalog import TEXT_SUFFIXES
-from mms.client import versions
 from mms.core import logs
 from mms.core.errors import BadRequest, CannotFit, Conflict, Error, Exhausted, NoSuchModel, Unavailable
 from mms.core.names import NESTING
@@ -28,11 +27,10 @@ from mms.supervisor.resources.shortages import RETRY_AFTER_S, RecentFailures, as
 from mms.supervisor.store import fingerprints, rules, stopped, views
 from mms.supervisor.store.catalogue import Catalogue
 from mms.supervisor.store.disk import Copy, Disk
-from mms.supervisor.store.pauses import Pauses
+from mms.supervisor.store.releases import Releases
 from mms.supervisor.tasks import background
 
 _SETTLE_S = 0.5  # An entry that changes within this time is still being written.
-_LOOK_S = 2.0  # A change of rule is in force by then, and its reply waits no longer for a slow store.
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Store:
         self._host, self._registry, self._admission, self._evictor = host, registry, admission, evictor
         self._catalogue = Catalogue(host.settings.store)
         self._disk = Disk(host, evictor)
-        self._pauses = Pauses()
+        self.releases = Releases(registry, self._disk, self._snapshot)
         self._poll_s = host.settings.store_poll or (10.0 if sources.is_remote(host.settings.store) else 2.0)
         self._work: dict[str, asyncio.Task[Error | None]] = {}  # A name has one load or reload at a time.
         self._tried: dict[str, _Attempt] = {}  # This has the latest attempt for each listed name.
@@ -97,34 +95,6 @@ class Store:
             await self._settled(name)
         if error := await self._begin(name, work()):
             raise error
-
-    @contextlib.asynccontextmanager
-    async def changing_rule(self, name: str) -> AsyncIterator[set[str]]:
-        """No reload runs meanwhile. The caller adds the keys that it has changed to the set."""
-        changed: set[str] = set()
-        with self._pauses.pause(name):
-            yield changed
-            if changed and (copy := self._copy_of(self._registry.models.get(name))):
-                latest = None
-                with contextlib.suppress(TimeoutError):  # The next poll may then undo the change.
-                    latest = await asyncio.wait_for(
-                        asyncio.shield(background(self._snapshot_if_reachable(name))), _LOOK_S
-                    )
-                rules.overrule(self._registry.stored, name, changed, copy.folder, latest)
-
-    def keep_stopped(self, model: Model, version: str, reason: str) -> None:
-        """Have a version stay stopped when its model has been evicted."""
-        if copy := self._copy_of(model):
-            stopped.add(self._registry.stored, copy.name, copy.snapshot, version, reason)
-
-    def _copy_of(self, model: Model | None) -> Copy | None:
-        copies = self._disk.of(model.registration.name) if model else []
-        return next((each for each in copies if model in each.models), None)
-
-    async def _snapshot_if_reachable(self, name: str) -> sources.Snapshot | None:
-        with contextlib.suppress(Error):
-            return await self._snapshot(name)
-        return None
 
     async def withdraw(self, name: str) -> bool:
         """Keep requests from loading the entry. The result says whether there is one."""
@@ -214,7 +184,7 @@ class Store:
         was_short = False
         try:
             if good:
-                self._check_not_refused(snapshot, good)
+                self.releases.check_not_refused(snapshot, good)
             await self._deploy_first(name, snapshot)
         except Unavailable:
             raise
@@ -229,14 +199,6 @@ class Store:
             elif not self._registry.has(name):
                 self._admission.refuse(Registration(name, snapshot.url), FROM_STORE, error)
         self._tried[name] = _Attempt(snapshot.fingerprint, was_short)
-
-    def _check_not_refused(self, snapshot: sources.Snapshot, good: Copy) -> None:
-        """Raises FailedReplay if the gate has stopped a version that `good` served, or all that there are."""
-        marks = stopped.reasons(self._registry.stored, good.name, snapshot)
-        has_others = any(each.isdecimal() and str(int(each)) not in marks for each in snapshot.subfolders())
-        for version, reason in marks.items():
-            if not has_others or version in _served_by(good.models[-1]):
-                raise FailedReplay(version, reason)
 
     async def _deploy_first(self, name: str, snapshot: sources.Snapshot) -> Model:
         self._too_large.check(key := (name, snapshot.fingerprint))
@@ -253,7 +215,7 @@ class Store:
             await in_thread(lambda _: self._host.loader.local_path(snapshot.url, base="/"))
         copy = await self._disk.fetch(name, snapshot, keep=old)
         try:
-            return await self._pauses.run(name, lambda: self._load_copy(copy, old))
+            return await self.releases.pauses.run(name, lambda: self._load_copy(copy, old))
         finally:
             copy.is_held = False
 
@@ -282,7 +244,7 @@ class Store:
                 raise
             except FailedReplay as failure:
                 if old:
-                    self._keep_refusal(snapshot, old, failure)
+                    self.releases.keep_refusal(snapshot, old, failure)
                 raise
             except Error as error:
                 errors.append(error.reworded(error.message.replace(str(view), snapshot.url)))
@@ -296,15 +258,6 @@ class Store:
                 _set_reload_error(model, errors[0].message if errors else _unserved_version(copy, model))
                 return model
         raise errors[0]
-
-    def _keep_refusal(self, snapshot: sources.Snapshot, old: Model, failure: FailedReplay) -> None:
-        name, version, copy = old.registration.name, failure.version, self._copy_of(old)
-        served = copy.snapshot if copy and version in _served_by(old) else None
-        stopped.add(self._registry.stored, name, snapshot, version, failure.reason, served)
-        if version not in versions.known(old.records(), name):
-            old.registration = replace(
-                old.registration, stopped=old.registration.stopped | {version: failure.reason}
-            )
 
     async def _check_loaded(self) -> None:
         loaded = [name for name, each in self._registry.models.items() if each.policy.evictable]
@@ -355,10 +308,6 @@ class Store:
                 _set_reload_error(model, error.message)
                 was_short = isinstance(error, Exhausted)
             self._tried[name] = _Attempt(snapshot.fingerprint, was_short)
-
-
-def _served_by(model: Model) -> set[str]:
-    return set(versions.known([model.record()], model.name)) - model.registration.stopped.keys()
 
 
 def _set_reload_error(model: Model, message: str | None) -> None:

@@ -10,13 +10,15 @@ _MAGIC, _VERSION = "NDAR", 3
 
 
 def decode(data: bytes) -> list[Any]:
-    """It reads an .npz file too. Raises BadRequest."""
+    """It reads .npz and .npy files too. Raises BadRequest."""
     import numpy as np
 
     from mms.payloads import arrays
 
     if data[:2] == b"PK":
         return [arrays.read(each).copy() for each in arrays.unzip(bytes(data)).values()]
+    if data[:6] == b"\x93NUMPY":
+        return [arrays.read(bytes(data)).copy()]
     stream, found = io.BytesIO(data), []
 
     def take(form: str) -> Any:
