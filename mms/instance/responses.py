@@ -12,6 +12,7 @@ from mms.ipc.messages import FRAMING_HEADERS, TOKEN, Request, Response
 from mms.payloads.media import BYTES
 
 _BINARY = (bytes, bytearray, memoryview)
+_MAX_HEADER = 2**18
 _HEADER_NAME = re.compile(TOKEN)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e\xa0-\xff]*")
 
@@ -54,6 +55,8 @@ def set_head(response: Response, status: object, headers: Mapping[str, object]) 
 
 def checked_header(name: str, value: object) -> str:
     text = str(value)
+    if len(text) > _MAX_HEADER:  # The front end checks every character, while other callers wait.
+        raise Error(f"the handler set {name} to {len(text)} characters, and a header holds {_MAX_HEADER}")
     if not _HEADER_VALUE.fullmatch(text):
         raise Error(f"the handler set {name} to {text!r:.80}, which cannot be sent in a header")
     return text

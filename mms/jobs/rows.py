@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -88,4 +89,9 @@ def _to_csv(rows: list[Any]) -> tuple[bytes, str]:
 def _with_numbers(row: Any) -> Any:
     if isinstance(row, dict):
         return dict(zip(row, _with_numbers(list(row.values())), strict=True))
-    return [json.loads(each) if _NUMBER.fullmatch(each) else each or None for each in row]
+    return [json.loads(each) if _is_number(each) else each or None for each in row]
+
+
+def _is_number(field: str) -> bool:
+    """A code such as `12E345` only looks like one."""
+    return bool(_NUMBER.fullmatch(field)) and math.isfinite(float(field))

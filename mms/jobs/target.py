@@ -1,19 +1,21 @@
 """Runs a job's batches on its model, and decides which failures are a batch's own."""
 
+import contextlib
 import dataclasses
 import json
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import partial
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from mms.catalog import INVOKE, JOB_COMPLETE, Trait
 from mms.client import versions
 from mms.core import logs
-from mms.core.errors import BadRequest, Code, Error, Exhausted, NotLoaded, NotServing, Resource
+from mms.core.errors import BadRequest, Code, Error, Exhausted, NotLoaded, NotServing, Resource, TooLarge
+from mms.core.units import MIB
 from mms.ipc.messages import BATCH_ID, JSON, Request, Response
 from mms.ipc.state import ModelRecord, ModelStatus
 from mms.jobs import rows, set_aside
@@ -25,6 +27,7 @@ _RETRY_S = 0.1
 _MAX_ABSENCE_S = 10.0  # A model may be gone for this long, as between an unload and the next load.
 _MAX_BUSY_TIMEOUTS = 5  # These cost no attempt while the model has live requests.
 _MAX_ERROR = 2000
+_MAX_STREAM_BODIES = 10  # A reply that streams may be this many times --max-body-mb.
 
 T = TypeVar("T")
 
@@ -206,13 +209,13 @@ class Target:
         """Overload and restarts are waited out, so they use up no attempt."""
         throttle, timeouts, first_try = self._context.throttle, 0, 0.0
         while True:
-            self._check_files(self.wait_until_ready())
+            self._check_files(model := self.wait_until_ready())
             first_try = first_try or time.monotonic()
             try:
                 with throttle.slot(self._name, not self._has_own_model, self._waiter.stopping):
                     self._pause(0)
                     began = time.monotonic()
-                    reply, self._refused_at = self._call(batch), math.inf
+                    reply, self._refused_at = self._call(batch, model.settings.timeout), math.inf
                     return *reply, time.monotonic() - began
             except (NotServing, NotLoaded) as error:
                 self._check_refusal(first_try, error)
@@ -245,7 +248,7 @@ class Target:
             return Trait.USER_CODE not in self._traits
         return error.status == HTTPStatus.TOO_MANY_REQUESTS
 
-    def _call(self, batch: Batch) -> tuple[Response, bytes]:
+    def _call(self, batch: Batch, timeout_s: float) -> tuple[Response, bytes]:
         context, spec = self._context, self._spec
         as_list = spec.payload == "list" if spec.payload else self._has_own_model
         body, content_type = (
@@ -258,11 +261,27 @@ class Target:
             response = context.job_client.invoke(self._name, request, spec.job_id)
         else:
             response = context.client.invoke(spec.model, request, spec.version)
-        content = response.read()
+        content = self._read(response, timeout_s)
         if response.status >= 400:
             text = content[:_MAX_ERROR].decode(errors="replace")
             raise Error(f"The model answered {response.status}: {text}", response.status)
         return response, content
+
+    def _read(self, response: Response, timeout_s: float) -> bytes:
+        """The model's timeout holds for each chunk of a stream, so the whole needs limits of its own."""
+        if isinstance(response.body, bytes):
+            return response.body
+        content, due = bytearray(), time.monotonic() + timeout_s
+        max_bytes = _MAX_STREAM_BODIES * self._context.settings.max_body_mb * MIB
+        with contextlib.closing(cast(Generator[bytes, None, None], response.body)) as chunks:
+            for chunk in chunks:
+                content += chunk
+                if len(content) > max_bytes:
+                    raise TooLarge(f"The model's stream has passed {max_bytes / MIB:g} MiB.")
+                if time.monotonic() > due:
+                    self._pause(0)
+                    self._waiter.check(due, "The model's stream does not end.")
+        return bytes(content)
 
     def _save(self, batch: Batch, content_type: str | None, content: bytes) -> None:
         assert self._spec.output

@@ -11,7 +11,7 @@ import functools
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import psutil
@@ -23,6 +23,7 @@ from mms.ipc.plan import Plan
 from mms.loading import external_data
 from mms.loading.threads import in_thread
 from mms.loading.tree import GRAPH_FILES, PACKAGE_FOLDERS, list_folder, walk
+from mms.loading.weights import WEIGHT_SUFFIXES
 from mms.sources.local import stamp_of
 
 _SAVED_MODEL_PARTS = (*GRAPH_FILES, "fingerprint.pb", "variables", "assets", "assets.extra")
@@ -36,6 +37,7 @@ class LoadedFiles:
         self._paths, self._copies = paths, work / "copies"
         self.fingerprint = ""  # It covers the files that the server has not fetched or unpacked itself.
         self._sources: list[Path] = []
+        self._copied: set[Path] = set()
         self._stamps: dict[Path, str | None] = {}
         self._checking = asyncio.Lock()  # No instance may start while another's check is still copying.
 
@@ -83,12 +85,14 @@ class LoadedFiles:
                 note = "the model's files are read in place, because there is too little disk for a copy"
                 plan = dataclasses.replace(plan, notes=(*plan.notes, note))
         watched = set(others).difference(self._sources)
+        self._copied = model_files - watched
         self._stamps = {each: stamp for each, stamp in stamps.items() if each in watched}
         return plan
 
     def _find_change(self) -> Path | None:
         before, self._stamps = self._stamps, {each: _stamp(each) for each in self._stamps}
-        if changed := next((each for each in before if before[each] != self._stamps[each]), None):
+        self._stamps |= {each: _stamp(each) for each in _weights_beside(before) if each not in self._copied}
+        if changed := next((each for each, stamp in self._stamps.items() if before.get(each) != stamp), None):
             self._copy(self._sources)
         return changed
 
@@ -127,10 +131,23 @@ def _files_of(version: Path) -> Iterator[Path]:
         yield from filter(os.path.isfile, (part, *below))
 
 
-def _files_in(folders: Iterable[str]) -> list[Path]:
+def _files_in(folders: Collection[str]) -> list[Path]:
     """Those nearest to the top of each folder come first."""
     listings = (each for folder in folders for each in walk(Path(folder), PACKAGE_FOLDERS)[0].items())
-    return list(dict.fromkeys(folder / name for folder, listing in listings for name in listing.files))
+    files = (folder / name for folder, listing in listings for name in listing.files)
+    hidden = (each for folder in folders for each in Path(folder).glob(".env*") if each.is_file())
+    return list(dict.fromkeys((*files, *hidden)))
+
+
+def _weights_beside(files: Iterable[Path]) -> set[Path]:
+    """All of the same folders and kinds, because a handler may take the newest checkpoint."""
+    kinds = {(each.parent, each.suffix) for each in files if each.name.endswith(WEIGHT_SUFFIXES)}
+    return {
+        folder / name
+        for folder, suffix in kinds
+        for name in list_folder(folder).files
+        if name.endswith(suffix)
+    }
 
 
 def _stamp(file: Path) -> str | None:

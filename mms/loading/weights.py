@@ -16,7 +16,7 @@ from mms.loading import external_data
 from mms.loading.detected import DetectedModel
 from mms.loading.tree import walk
 
-_SUFFIXES = (
+WEIGHT_SUFFIXES = (
     *(".pt", ".pth", "model.bin", ".safetensors", ".ckpt", ".gguf", ".h5", ".keras", ".params"),
     *(each for each in MODEL_SUFFIXES if each not in TEXT_SUFFIXES),
 )
@@ -38,7 +38,7 @@ def _largest_set(top: Path) -> int:
     sets: Counter[Path] = Counter()
     for folder, listing in walk(top)[0].items():
         for name in listing.files:
-            if (whole := _SHARD.sub("", name)).endswith(_SUFFIXES):
+            if (whole := _SHARD.sub("", name)).endswith(WEIGHT_SUFFIXES):
                 sets[folder / whole] += _size(folder / name)
     return max(sets.values(), default=0)
 

@@ -36,6 +36,12 @@ def mismatch(shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> str
     return None
 
 
+def as_columns(inputs: Tensors, signature: Signature) -> Tensors:
+    """The vectors that are declared as `[n, 1]`, in that shape. A record has a scalar for such an input."""
+    declared = (name for name, spec in signature.inputs.items() if spec.shape == (-1, 1))
+    return {name: inputs[name][:, None] for name in declared if name in inputs and inputs[name].ndim == 1}
+
+
 def explained(error: Error, shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> Error:
     """A caller who did not write TF Serving's JSON cannot see the shape that its payload was given."""
     cause = mismatch(shapes, signature)

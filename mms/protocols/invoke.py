@@ -95,6 +95,8 @@ def run_checked(
         outputs = servable.runner(signature.name, names)(inputs, deadline)
     except Error as error:
         if error.status in _KERNEL_STATUSES:
+            if columns := shapes.as_columns(inputs, signature):
+                return run_checked(servable, signature, inputs | columns, deadline, names)
             raise shapes.explained(
                 error, {name: each.shape for name, each in inputs.items()}, signature
             ) from None

@@ -87,6 +87,11 @@ def test_the_example_and_the_envelopes(server, tmp_path):
     for envelope, path in (("json", "/predictions/json"), ("kserve", "/v1/models/kserve:predict")):
         server.load(envelope, folder, handler="base_handler", envelope=envelope)
         check(server.post(path, json={"instances": [[1.0, 2.0]]}).json()["predictions"], expected)
+    server.load(
+        "lone", folder, handler="base_handler", envelope="kserve", batch_size=2, max_batch_delay=600_000
+    )
+    check(server.predict("lone", [[1.0, 2.0]]), expected)  # A batch would wait for a second request.
+    assert "batching is off" in server.describe("lone")["notes"][0]
     source = "handle = lambda data, context: data and [sum(data[0]['data'])]"
     server.load("v2", archive(tmp_path / "v2", handler=("sum.py", source)), envelope="kservev2")
     body = {"inputs": [{"name": "x", "shape": [2], "datatype": "INT64", "data": [1, 2]}]}

@@ -139,3 +139,16 @@ def test_changed_files_that_cannot_load_do_not_end_a_working_model(server, tmp_p
     assert answers(server) == {f"old old 1 {tmp_path}"}
     release(tmp_path, "new")
     wait_for(lambda: answers(server) == {f"new new 2 {tmp_path}"}, timeout=60)
+
+
+@pytest.mark.parametrize(("first", "second"), [("1.pt", "2.pt"), (".env", ".env")])
+def test_a_further_checkpoint_and_a_changed_env_file_are_noticed(server, tmp_path, first, second):
+    handler = f"""
+        import pathlib
+        text = max(pathlib.Path().glob("*{first[-3:]}")).read_text()
+        def handle(data, context): return data and [text]
+    """
+    server.load("m", write_files(tmp_path, {"handler.py": handler, first: "1"}))
+    write_files(tmp_path, {second: "2"})
+    scale(server, 2)
+    assert answers(server) == {"2"}

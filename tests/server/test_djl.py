@@ -185,3 +185,32 @@ def test_djls_decoder_reads_an_npy_file(do):
         {"Content-Type": "application/x-npy", "Accept": "application/json"},
         data=body.getvalue(),
     ).json() == [{"got": [0, 1]}]
+
+
+def test_a_caller_gets_no_text_or_header_of_another_in_its_batch(_shared_server, tmp_path, pool):
+    source = """
+        from djl_python import Output
+        from djl_python.encode_decode import encode
+        def handle(inputs):
+            output = Output()
+            for index, each in enumerate(inputs.get_batches() if inputs.is_batch() else ()):
+                if (user := each.get_data()) == "secret":
+                    return Output().error(f"cannot read {user}")
+                encode(output, [{"user": user}], each.get_property("Accept"))
+                output.add_property(f"batch_{index}_user", user)
+            return output
+    """
+    files = {"model.py": source, "serving.properties": "batch_size=2\nmax_batch_delay=20000"}
+    _shared_server.load("private", write_files(tmp_path, files))
+
+    def ask(user, accept="application/json"):
+        return _shared_server.invoke("private", json=user, headers={"Accept": accept})
+
+    replies = pool.map(ask, "ab", ("text/csv", "application/json"))
+    assert [(each.headers["user"], each.headers["Content-Type"]) for each in replies] == [
+        ("a", "text/csv"),
+        ("b", "application/json"),
+    ]
+    replies = list(pool.map(ask, ("secret", "b")))
+    assert [(each.status_code, "secret" in each.text) for each in replies] == [(424, False)] * 2
+    wait_for(lambda: "cannot read secret" in _shared_server.log)

@@ -282,3 +282,16 @@ def test_only_files_of_weights_need_memory_and_a_setting_overrides_their_size(se
             file.truncate(2**40)
         assert server.try_load(name, evaluating).status_code == (507 if name == "model.pt" else 200)
     server.load("mapped", evaluating, weights_mb=0)
+
+
+def test_equal_request_ids_are_told_apart_in_a_batch(server, tmp_path, pool):
+    source = """
+        def handle(data, context):
+            by_id = {context.request_ids[place]: each["body"] for place, each in enumerate(data or ())}
+            return data and [by_id[each] for each in context.request_ids.values()]
+    """
+    server.load("twins", write_files(tmp_path, {"handler.py": source}), batch_size=2, max_batch_delay=20000)
+    replies = pool.map(
+        lambda each: server.invoke("twins", json=each, headers={"X-Request-Id": "1"}).text, "ab"
+    )
+    assert list(replies) == ["a", "b"]

@@ -186,3 +186,32 @@ def test_a_path_that_is_too_long_is_the_callers_mistake(server, tmp_path, name):
     ):
         assert "longer than a file system allows" in error_of(reply, 400)
     assert error_of(server.try_load("m", tmp_path / "echo", warmup_request=name), 400)
+
+
+ENDLESS = """
+    import itertools, time
+    def handle(data, context):
+        chunk = data and "x" * data[0]["body"]["instances"][0]
+        return data and [(time.sleep(0.01) or chunk for _ in itertools.count())]
+"""
+
+
+def test_a_stream_that_does_not_end_ends_the_job(impatient, tmp_path):
+    impatient.load("m", write_files(tmp_path / "m", {"handler.py": ENDLESS}), timeout=0.5)
+    assert (
+        "stream does not end"
+        in ended(impatient, submit(impatient, output=tmp_path / "out", **items([1])))["error"]
+    )
+
+
+def test_a_stream_is_bounded_in_size_and_ends_with_its_job(start_server, tmp_path):
+    server = start_server("--multi-model", "--http-workers", 1, "--max-body-mb", 0.1)
+    server.load("m", write_files(tmp_path / "m", {"handler.py": ENDLESS}), timeout=0.5)
+    (failed,) = ended(server, submit(server, output=tmp_path / "out", attempts=1, **items([10**6])))[
+        "failed_batches"
+    ]
+    assert "has passed 1 MiB" in failed["error"]
+    job = submit(server, output=tmp_path / "out", **items([1]))
+    wait_for(lambda: server.in_flight("m"), "the batch to start")
+    server.request("DELETE", f"/jobs/{job}")
+    wait_for(lambda: not server.in_flight("m"), "the stream to be closed")

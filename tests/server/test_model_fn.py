@@ -83,6 +83,7 @@ def test_each_step_with_the_context_and_the_toolkits(server, tmp_path):
     [
         ("model_fn = transform_fn = input_fn = lambda *_: 1", "cannot also define input_fn"),
         ("def model_fn(): pass", "model_fn must take (model_dir)"),
+        ("def model_fn(folder): pass", "returned a NoneType"),
         ("def input_fn(a, b): pass", "must define model_fn"),
     ],
 )
@@ -130,3 +131,9 @@ def test_generated_tokens_stay_text(server, tmp_path):
         "m", script(tmp_path, "model_fn = str\ntransform_fn = lambda *_: iter(['It', ' 42', ' true'])")
     )
     assert server.post("/v2/models/m/generate", json={}).json()["text_output"] == "It 42 true"
+
+
+@pytest.mark.parametrize("rows", [[[16777217, 20240101]], [[1e39, 1]], [["a", 1, True]]])
+def test_the_default_input_changes_no_value(server, tmp_path, rows):
+    server.load("m", script(tmp_path, "def model_fn(folder): return lambda rows: rows"))
+    assert server.invoke("m", json=rows).json() == rows

@@ -148,3 +148,14 @@ def test_an_index_beyond_an_embedding_table_is_the_callers_fault(server, tmp_pat
     server.load("m", save(tmp_path / "model.onnx", graph), batch_size=4)
     assert server.predict("m", [1, 0]) == [7, 5]
     assert "out of data bounds" in error_of(server.invoke("m", json={"instances": [9]}), 400)
+
+
+def test_records_fit_inputs_of_one_column_each(server, tmp_path):
+    graph = "g (float[N,1] a, float[N,1] b) => (float[N,2] y) { y = Concat <axis = 1> (a, b) }"
+    server.load("m", save(tmp_path / "model.onnx", graph))
+    from_csv = server.invoke("m", data="a,b\n1,2\n3,4", headers={"Content-Type": "text/csv"}).json()
+    assert (
+        server.predict("m", [{"a": 1, "b": 2}, {"a": 3, "b": 4}])
+        == from_csv["predictions"]
+        == [[1, 2], [3, 4]]
+    )

@@ -56,6 +56,10 @@ def detect(candidate: Candidate) -> DetectedModel | None:
     settings = candidate.defaults(_DEFAULTS) | detected.settings | _settings(config, model.get("configFile"))
     if model.get("envelope"):
         settings["envelope"] = MODEL_SETTINGS["envelope"].read(model["envelope"], "the manifest's envelope")
+    # These envelopes read only the first request of a batch.
+    is_single = str(candidate.settings.envelope or settings.get("envelope")).startswith("kserve")
+    if is_single and max(candidate.settings.batch_size, settings.get("batch_size", 1)) > 1:
+        notes.append("batching is off, because KServe's envelopes take one request at a time")
     is_built_in = not detected.entry and settings["handler"] in _BUILT_IN
     built_in = f"ts.torch_handler.{settings['handler']}" if is_built_in else None
     return dataclasses.replace(
@@ -65,6 +69,7 @@ def detect(candidate: Candidate) -> DetectedModel | None:
         requirements=_named_file(root, model, "requirementsFile"),
         imports=("torch", built_in) if built_in else (),
         settings=settings,
+        batches_requests=not is_single,
         notes=(*detected.notes, *notes),
     )
 

@@ -1,5 +1,7 @@
 """The `handle(inputs)` of DJL Serving's Python engine."""
 
+import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,11 +11,12 @@ from mms.instance import imports, responses, user_code
 from mms.instance.conventions.djl import encode_decode, nd_list
 from mms.instance.conventions.djl.messages import Input, Output, PairList, batch_key
 from mms.instance.conventions.mms_handle.batch import read_inputs
-from mms.ipc.messages import Request, Response
+from mms.ipc.messages import JSON, Request, Response
 from mms.ipc.plan import InstanceSpec
 from mms.tensors.model_set import ModelSet
 
 _FAILED = 424
+_FOR_ONE = re.compile(r"batch_([0-9]{1,6})[._](.+)")
 
 
 class Engine:
@@ -69,9 +72,14 @@ class Engine:
             return [Response(b"", None, 204)] * len(inputs)
         if not isinstance(output, Output):
             raise Error(f"the handler must return an Output, not {type(output).__name__}", _FAILED)
+        if output.code >= 300 and output.content.size() == 1 < len(inputs):  # It may quote any request.
+            print(output.content.value_at(0).decode(errors="replace"), file=sys.stderr)
+            cause = f"A batch of {len(inputs)} requests failed. The cause is in the model's log"
+            output.content = Output().error(cause, output.code).content
+            output.add_property("content-type", JSON)
         replies = [Response(body, None) for body in _bodies(output, len(inputs))]
-        for each in replies:
-            responses.set_head(each, output.code, output.properties)
+        for index, each in enumerate(replies):
+            responses.set_head(each, output.code, _properties_for(output, index))
         replies[-1].after_response = output.afterwards
         return [*replies]
 
@@ -83,6 +91,17 @@ class Engine:
             for key, value in zip(each.content.keys, each.content.values, strict=True):
                 whole.content.add(batch_key(key, index), value)
         return whole
+
+
+def _properties_for(output: Output, index: int) -> dict[str, object]:
+    """A name such as `batch_1_user` is for that request alone."""
+    shared, own = {}, {}
+    for key, value in output.properties.items():
+        if not (found := _FOR_ONE.fullmatch(key)):
+            shared[key] = value
+        elif int(found[1]) == index:
+            own[found[2]] = value
+    return shared | own
 
 
 def _bodies(output: Output, count: int) -> list[bytes | Iterator[bytes]]:

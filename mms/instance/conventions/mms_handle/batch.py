@@ -42,6 +42,9 @@ class Batch:
             self.ids[len(self.data)] = request.headers.get(_REQUEST_ID) or os.urandom(16).hex()
             self.data.append(inputs)
             self._accepted.append((request, types))
+        if len(self.ids) > 1 and len(set(self.ids.values())) < len(self.ids):
+            # Callers choose their ids, and a handler may keep its results by them.
+            self.ids = {index: f"{each}-{index}" for index, each in self.ids.items()}
 
     @property
     def requests(self) -> list[Request]:

@@ -36,6 +36,12 @@ class Script(mms_handle.Service):
         self._model = own["model_fn"](plan.folder) if "model_fn" in own else defaults.load(self._spec)
         if "model_warmup_fn" in own:
             own["model_warmup_fn"](plan.folder, self._model)
+        can_predict = callable(self._model) or hasattr(self._model, "predict")
+        if not (can_predict or own.keys() & {"predict_fn", "transform_fn"}):
+            raise BadRequest(
+                f"model_fn returned a {type(self._model).__name__}, which has no predict and is not"
+                " callable. Return the model, or define predict_fn"
+            )
         self._defaults = defaults.for_model(self._model)
         self._own, self._default_accept = (
             own,

@@ -74,7 +74,10 @@ def decode(body: Any, content_type: str, names: Sequence[str] = ()) -> Any:
         raise UnsupportedMediaType(f"Unsupported Media Type: {content_type}. Define input_fn to read it")
     try:
         if kind == JSON:
-            return value if isinstance(value := read_json(body), dict) else np.array(value)
+            if isinstance(value := read_json(body), dict):
+                return value
+            array = np.array(value)  # Beside text, NumPy would make numbers text too.
+            return np.array(value, object) if array.dtype.kind == "U" and array.ndim > 1 else array
         import scipy.sparse
 
         for each in arrays.unzip(bytes(body)).values():  # This bounds what it inflates and claims.

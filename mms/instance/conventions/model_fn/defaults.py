@@ -55,7 +55,9 @@ class Arrays:
     def input_fn(self, body: Any, content_type: str) -> Any:
         data = codecs.decode(body, content_type, list(getattr(self._model, "feature_names_in_", ())))
         if isinstance(body, str) and not isinstance(data, dict) and data.dtype.kind in "biuf":
-            return data.astype("float32").reshape(1, -1) if data.ndim == 1 else data.astype("float32")
+            # The container's float32 would change a long id or a date.
+            data = data.astype("float32" if not (abs(data.astype("float64")) > 2**24).any() else "float64")
+            return data.reshape(1, -1) if data.ndim == 1 else data
         return data
 
     def predict_fn(self, data: Any, model: Any) -> Any:
@@ -67,7 +69,17 @@ class Arrays:
 
 
 class XGBoost(Arrays):
+    def require_width(self, data: Any, body: Any) -> None:
+        """XGBoost takes absent columns for missing values, which only a sparse format can mean."""
+        wanted = self._model.num_features()
+        if data.num_col() > wanted or (data.num_col() < wanted and isinstance(body, str)):
+            raise BadRequest(f"The model takes {wanted} columns, but got {data.num_col()}")
+
     def input_fn(self, body: Any, content_type: str) -> Any:
+        self.require_width(data := self.read(body, content_type), body)
+        return data
+
+    def read(self, body: Any, content_type: str) -> Any:
         kind = media.parse_media_type(content_type).name
         if kind in codecs.LIBSVM:
             return to_dmatrix(codecs.read_libsvm(body))
@@ -82,7 +94,9 @@ def to_dmatrix(data: Any) -> Any:
 
     if isinstance(data, xgboost.DMatrix):
         return data
-    if isinstance(data, dict) or getattr(getattr(data, "dtype", None), "kind", "f") not in "biufO":
+    kind = getattr(getattr(data, "dtype", None), "kind", "f")
+    has_text = kind == "O" and any(isinstance(each, str) for each in data.flat)
+    if isinstance(data, dict) or kind not in "biufO" or has_text:
         raise BadRequest("XGBoost takes a list of rows of numbers")
     return xgboost.DMatrix(data.reshape(1, -1) if getattr(data, "ndim", 2) == 1 else data)
 
@@ -95,7 +109,9 @@ class PyTorch(Arrays):
         if isinstance(data, dict):
             return data
         try:
-            tensor = torch.from_numpy(data.squeeze() if content_type == media.CSV else data)
+            tensor = torch.from_numpy(
+                data.squeeze() if content_type == media.CSV and len(data) == 1 else data
+            )
         except TypeError as error:
             raise BadRequest(f"The request body is not an array of numbers: {error}") from None
         return (tensor.float() if isinstance(body, str) else tensor).to(_device())

@@ -41,12 +41,10 @@ def transform_fn(boosters: list[Any], body: Any, content_type: str, accept: str)
         defaults.XGBoost(boosters[0]),
     )
     try:
-        data = functions.input_fn(body, content_type)
+        data = functions.read(body, content_type)
     except BadRequest as error:
         raise UnsupportedMediaType(error.message) from None
-    wanted = boosters[0].num_features()
-    if data.num_col() > wanted or (data.num_col() < wanted and isinstance(body, str)):
-        raise BadRequest(f"The model takes {wanted} columns, but got {data.num_col()}")
+    functions.require_width(data, body)
     try:
         results = np.stack([functions.predict_fn(data, each) for each in boosters])
     except xgboost.core.XGBoostError as error:

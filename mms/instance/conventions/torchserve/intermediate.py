@@ -18,7 +18,7 @@ class IntermediateResponses:
         code, message = frame.number(), frame.text()
         if code != 200:
             raise PredictionException(message, code)
-        waiting = list(zip(batch.ids.values(), batch.requests, strict=True))
+        requests = dict(zip(batch.ids.values(), batch.requests, strict=True))
         while (length := frame.number()) >= 0:
             request_id, content_type, status, _ = (
                 frame.read(length).decode(),
@@ -29,9 +29,7 @@ class IntermediateResponses:
             headers = {frame.text(): frame.text() for _ in range(frame.number())}
             part = Response(frame.read(frame.number()), content_type or None)
             responses.set_head(part, status, headers)
-            # Callers choose their ids, so several may have the same, and their order then decides.
-            place = [each for each, _ in waiting].index(request_id)
-            if send := waiting.pop(place)[1].send_part:
+            if send := requests[request_id].send_part:
                 send(part)
 
 
