@@ -37,7 +37,7 @@ class LoadedFiles:
         self._paths, self._copies = paths, work / "copies"
         self.fingerprint = ""  # It covers the files that the server has not fetched or unpacked itself.
         self._sources: list[Path] = []
-        self._copied: set[Path] = set()
+        self._weights: set[Path] | None = None  # Only code can choose among such files.
         self._stamps: dict[Path, str | None] = {}
         self._checking = asyncio.Lock()  # No instance may start while another's check is still copying.
 
@@ -85,13 +85,15 @@ class LoadedFiles:
                 note = "the model's files are read in place, because there is too little disk for a copy"
                 plan = dataclasses.replace(plan, notes=(*plan.notes, note))
         watched = set(others).difference(self._sources)
-        self._copied = model_files - watched
+        self._weights = _weights_beside(watched) if plan.import_path else None
         self._stamps = {each: stamp for each, stamp in stamps.items() if each in watched}
         return plan
 
     def _find_change(self) -> Path | None:
         before, self._stamps = self._stamps, {each: _stamp(each) for each in self._stamps}
-        self._stamps |= {each: _stamp(each) for each in _weights_beside(before) if each not in self._copied}
+        if self._weights is not None:
+            earlier, self._weights = self._weights, _weights_beside(before)
+            self._stamps |= {each: _stamp(each) for each in self._weights - earlier}
         if changed := next((each for each, stamp in self._stamps.items() if before.get(each) != stamp), None):
             self._copy(self._sources)
         return changed
@@ -135,7 +137,7 @@ def _files_in(folders: Collection[str]) -> list[Path]:
     """Those nearest to the top of each folder come first."""
     listings = (each for folder in folders for each in walk(Path(folder), PACKAGE_FOLDERS)[0].items())
     files = (folder / name for folder, listing in listings for name in listing.files)
-    hidden = (each for folder in folders for each in Path(folder).glob(".env*") if each.is_file())
+    hidden = filter(os.path.isfile, (Path(folder, ".env") for folder in folders))
     return list(dict.fromkeys((*files, *hidden)))
 
 

@@ -313,12 +313,18 @@ def test_torchscript_does_not_guess_between_indices_and_a_mask(server, tmp_path)
     assert "indices or a mask" in error_of(server.invoke("m", json=request), 400)
 
 
-def test_a_pipeline_that_makes_its_own_categories_gets_the_raw_values(server, tmp_path, monkeypatch):
-    source = "def coded(frame): return frame.assign(zone=(frame.zone * 10).astype('category'))"
-    monkeypatch.syspath_prepend(write_files(tmp_path, {"own_step.py": source}))
-    frame = pd.DataFrame({"age": np.zeros(90), "zone": np.arange(90.0) % 3 + 1})
+OWN_STEPS = """
+    def coded(frame): return frame.assign(zone=(frame.zone.astype(float) * 10).astype("category"))
+    def scaled(frame): return frame.assign(age=frame.age / 10)[["zone", "age"]]
+"""
+
+
+@pytest.mark.parametrize(("step", "dtype"), [("coded", float), ("scaled", "category")])
+def test_a_step_may_make_the_categories_or_pass_them_on(server, tmp_path, monkeypatch, step, dtype):
+    monkeypatch.syspath_prepend(write_files(tmp_path, {"own_step.py": OWN_STEPS}))
+    frame = pd.DataFrame({"age": np.zeros(90), "zone": np.arange(90.0) % 3 + 1}).astype({"zone": dtype})
     booster = lightgbm.LGBMRegressor(verbose=-1, min_data_per_group=1, min_child_samples=1, cat_smooth=1)
-    model = make_pipeline(FunctionTransformer(__import__("own_step").coded), booster)
-    expected = serve(server, tmp_path, model.fit(frame, frame["zone"] * 100)).predict(frame[:3])
+    model = make_pipeline(FunctionTransformer(getattr(__import__("own_step"), step)), booster)
+    expected = serve(server, tmp_path, model.fit(frame, frame["zone"].astype(float) * 100)).predict(frame[:3])
     assert np.ptp(expected) > 100
     check(server.predict("m", frame[:3].to_dict("records")), expected)

@@ -1,11 +1,13 @@
 """Finds out from a fitted estimator's steps which columns it takes, and of which kinds."""
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from mms.core.signature import TABLE_INPUT
 from mms.instance.runtimes.tabular import Features, has_text
+from mms.tensors.tables import folded
 
 BOOSTERS = {"xgboost": "mms.instance.runtimes.xgboost", "lightgbm": "mms.instance.runtimes.lightgbm"}
 
@@ -22,7 +24,7 @@ def features_of(estimator: Any) -> Features:
     width = int(getattr(estimator, "n_features_in_", -1))
     labels = names or [f"x{place}" for place in range(width)]
     kinds = {name: known for name, known in _text_columns(estimator, labels or [TABLE_INPUT]) if name}
-    categories = {name: known for name, known in _categories(estimator, names) if name and name not in kinds}
+    categories = _categories(estimator, names, kinds)
     if unused := _unused_columns(first, names):  # The model was fitted beside them, but does not need them.
         labels = names = [each for each in names if each not in unused]
         width = len(names)
@@ -55,18 +57,44 @@ def _of_records(vectorizer: Any) -> Features:
     return Features(list(values), len(values), text=fitted, fitted=fitted, needs_records=True)
 
 
-def _categories(step: Any, columns: list[str]) -> Iterator[tuple[str, Sequence[Any]]]:
-    """Each column that a booster inside the step takes in pandas' own type for categories."""
-    step = getattr(step, "best_estimator_", step)
-    if hasattr(step, "steps"):
-        for _, each in step.steps:
-            yield from _categories(each, columns)
-            if not any(columns := _columns_after(each, columns, _passes_through)):
-                return
-    elif module := BOOSTERS.get(package_of(step)):
-        inner: Features = importlib.import_module(module).features_of(step)
-        if len(inner.names) == len(columns):
-            yield from ((columns[inner.names.index(name)], known) for name, known in inner.categories.items())
+def _categories(estimator: Any, names: list[str], kinds: dict[str, Any]) -> dict[str, Sequence[Any]]:
+    """The columns that a booster at the estimator's end takes in pandas' own type for categories."""
+    last, before = getattr(estimator, "best_estimator_", estimator), []
+    while hasattr(last, "steps"):
+        before += [step for _, step in last.steps[:-1] if hasattr(step, "transform")]
+        last = getattr(last.steps[-1][1], "best_estimator_", last.steps[-1][1])
+    if not (module := BOOSTERS.get(package_of(last))):
+        return {}
+    inner: Features = importlib.import_module(module).features_of(last)
+    own = {folded(name): name for name in names if name not in kinds}
+    places, found = {}, {}
+    for name, known in inner.categories.items():
+        # A ColumnTransformer puts the name of its part before a column's.
+        if source := own.get(folded(name)) or own.get(folded(name.partition("__")[2])):
+            places[source], found[source] = inner.names.index(name), known
+    if not (before and found):
+        return found
+    # A step may compute the categories from other values, under the same name.
+    given, after = _try_steps(before, names, {**kinds, **found}, found)
+    return {name: known for name, known in found.items() if after.get(places[name]) == given[name]}
+
+
+def _try_steps(
+    steps: list[Any], names: list[str], values: dict[str, Any], categories: Container[str]
+) -> tuple[dict[str, list[Any]], dict[int, list[Any]]]:
+    """Made-up columns by name, and by place what the steps make of them. That is empty if one refuses."""
+    import pandas as pd
+
+    choices = {name: ["a"] if (each := values.get(name, [1.0])) is None else list(each) for name in names}
+    rows = max(map(len, choices.values()))
+    given = {name: list(itertools.islice(itertools.cycle(each), rows)) for name, each in choices.items()}
+    frame = pd.DataFrame(given).astype({name: "category" for name in names if name in categories})
+    try:
+        for step in steps:
+            frame = step.transform(frame)
+        return given, {place: frame.iloc[:, place].tolist() for place in range(frame.shape[1])}
+    except Exception:
+        return given, {}
 
 
 def _unused_columns(first: Any, columns: list[str]) -> list[str]:
@@ -115,30 +143,17 @@ def _text_columns(step: Any, columns: list[str]) -> Iterator[tuple[str, Any]]:
                 yield from _text_columns(each, columns)
 
 
-def _keeps_columns(step: Any, count: int) -> bool:
-    """An imputer does, and an encoder does not."""
-    try:
-        return len(step.get_feature_names_out()) == count
-    except (AttributeError, ValueError):
-        return True
-
-
-def _passes_through(step: Any, count: int) -> bool:
-    """Any other step may compute the categories itself, from other values."""
-    is_identity = type(step).__name__ == "FunctionTransformer" and step.func is None
-    return is_identity or step in (None, "passthrough")
-
-
-def _columns_after(
-    step: Any, columns: list[str], keeps: Callable[[Any, int], bool] = _keeps_columns
-) -> list[str]:
-    """The columns that the next step sees."""
+def _columns_after(step: Any, columns: list[str]) -> list[str]:
+    """The columns that the next step sees. An imputer keeps them all, and an encoder none."""
     if hasattr(step, "transformers_"):
         after = [""] * max(each.stop for each in step.output_indices_.values())
         for name, each, _ in step.transformers_:
             given = [columns[place] for place in step._transformer_to_input_indices.get(name, ())]
             span = step.output_indices_[name]
-            if len(kept := _columns_after(each, given, keeps)) == span.stop - span.start:
+            if len(kept := _columns_after(each, given)) == span.stop - span.start:
                 after[span] = kept
         return after
-    return columns if keeps(step, len(columns)) else []
+    try:
+        return columns if len(step.get_feature_names_out()) == len(columns) else []
+    except (AttributeError, ValueError):
+        return columns

@@ -186,7 +186,7 @@ class Module(LibraryModel):
         """`x[keep]` and `~pad` run on both integers and booleans, and mean other things."""
         try:
             as_mask = self._call(inputs, types | {name: torch.bool})
-        except (RuntimeError, IndexError):
+        except (RuntimeError, IndexError, torch.jit.Error):
             return
         one, other = (dict(_flattened(_OUTPUT, each)) for each in (result, as_mask))
         if not all(np.array_equal(one[key], other[key], one[key].dtype.kind == "f") for key in one):

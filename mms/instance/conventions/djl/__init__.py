@@ -79,7 +79,7 @@ class Engine:
             output.add_property("content-type", JSON)
         replies = [Response(body, None) for body in _bodies(output, len(inputs))]
         for index, each in enumerate(replies):
-            responses.set_head(each, output.code, _properties_for(output, index))
+            responses.set_head(each, output.code, _properties_for(output, index, len(inputs)))
         replies[-1].after_response = output.afterwards
         return [*replies]
 
@@ -93,9 +93,12 @@ class Engine:
         return whole
 
 
-def _properties_for(output: Output, index: int) -> dict[str, object]:
+def _properties_for(output: Output, index: int, count: int) -> dict[str, object]:
     """A name such as `batch_1_user` is for that request alone."""
-    shared, own = {}, {}
+    shared: dict[str, object] = {}
+    own: dict[str, object] = (
+        {"content-type": kind} if count > 1 and (kind := output.item_types.get(index)) else {}
+    )
     for key, value in output.properties.items():
         if not (found := _FOR_ONE.fullmatch(key)):
             shared[key] = value

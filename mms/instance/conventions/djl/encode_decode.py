@@ -4,7 +4,7 @@ import csv
 import io
 from typing import Any
 
-from mms.instance.conventions.djl.messages import Input, Output, batch_key
+from mms.instance.conventions.djl.messages import Input, Output
 from mms.ipc.messages import JSON
 from mms.payloads import media
 
@@ -44,8 +44,7 @@ def encode(outputs: Output, prediction: Any, content_type: str | None, key: str 
         outputs.add(_as_csv(list(prediction)), key)
     else:
         add[kind](prediction, key)
-    outputs.add_property("Content-Type", kind)
-    outputs.add_property(batch_key("Content-Type", outputs.content.size() - 1), kind)  # Callers may differ.
+    outputs.properties["Content-Type"] = outputs.item_types[outputs.content.size() - 1] = kind
 
 
 def _named_rows(records: list[dict[str, str]]) -> dict[str, Any]:

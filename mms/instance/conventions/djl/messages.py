@@ -140,6 +140,7 @@ class Output:
         self.properties: dict[str, object] = {}
         self.content = PairList()
         self.batch_indices: dict[int, int] = {}  # An item's place leads to the request that it answers.
+        self.item_types: dict[int, str] = {}  # In a batch, each caller may accept another type.
         self.stream: Iterator[bytes] | None = None
         self.afterwards: Callable[[], object] | None = None
 
@@ -152,6 +153,8 @@ class Output:
         return self
 
     def add_property(self, key: str, val: object) -> Self:
+        if key.lower() == "content-type":
+            self.item_types.clear()
         self.properties[key] = val
         return self
 

@@ -42,7 +42,7 @@ class Script(mms_handle.Service):
                 f"model_fn returned a {type(self._model).__name__}, which has no predict and is not"
                 " callable. Return the model, or define predict_fn"
             )
-        self._defaults = defaults.for_model(self._model)
+        self._defaults = defaults.for_model(self._model, "predict_fn" in own)
         self._own, self._default_accept = (
             own,
             plan.settings.default_accept or (JSON if plan.entry else media.CSV),

@@ -76,8 +76,10 @@ def decode(body: Any, content_type: str, names: Sequence[str] = ()) -> Any:
         if kind == JSON:
             if isinstance(value := read_json(body), dict):
                 return value
-            array = np.array(value)  # Beside text, NumPy would make numbers text too.
-            return np.array(value, object) if array.dtype.kind == "U" and array.ndim > 1 else array
+            if (array := np.array(value)).dtype.kind != "U":
+                return array
+            mixed = np.array(value, object)  # Beside text, NumPy has made the numbers text too.
+            return array if all(isinstance(each, str) for each in mixed.flat) else mixed
         import scipy.sparse
 
         for each in arrays.unzip(bytes(body)).values():  # This bounds what it inflates and claims.

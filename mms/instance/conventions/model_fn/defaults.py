@@ -33,7 +33,7 @@ def load(spec: InstanceSpec) -> Any:
     return torch.jit.load(files[0], device_of(spec))
 
 
-def for_model(model: Any) -> "Arrays":
+def for_model(model: Any, has_predict_fn: bool) -> "Arrays":
     parts = model.values() if isinstance(model, Mapping) else model if type(model) in (tuple, list) else ()
     packages = {each.__module__.partition(".")[0] for part in (model, *parts) for each in type(part).__mro__}
     if packages & {"transformers", "sentence_transformers"}:
@@ -41,7 +41,7 @@ def for_model(model: Any) -> "Arrays":
     if "torch" in packages:
         return PyTorch(model)
     xgboost = sys.modules.get("xgboost")
-    return XGBoost(model) if xgboost and isinstance(model, xgboost.Booster) else Arrays(model)
+    return (XGBoost if xgboost and isinstance(model, xgboost.Booster) else Arrays)(model, has_predict_fn)
 
 
 class Arrays:
@@ -49,14 +49,15 @@ class Arrays:
 
     failure_status = 500
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, has_predict_fn: bool = False) -> None:
+        """A script's own `predict_fn` may count on all that the container's `input_fn` does."""
+        self._model, self._has_predict_fn = model, has_predict_fn
 
     def input_fn(self, body: Any, content_type: str) -> Any:
         data = codecs.decode(body, content_type, list(getattr(self._model, "feature_names_in_", ())))
         if isinstance(body, str) and not isinstance(data, dict) and data.dtype.kind in "biuf":
-            # The container's float32 would change a long id or a date.
-            data = data.astype("float32" if not (abs(data.astype("float64")) > 2**24).any() else "float64")
+            takes_doubles = not self._has_predict_fn or hasattr(self._model, "n_features_in_")
+            data = data.astype("float64" if takes_doubles and _needs_doubles(data) else "float32")
             return data.reshape(1, -1) if data.ndim == 1 else data
         return data
 
@@ -68,6 +69,15 @@ class Arrays:
         return codecs.encode(prediction, kind), kind
 
 
+def _needs_doubles(data: Any) -> bool:
+    """The container's float32 would change a long id or a date."""
+    import numpy as np
+
+    large = (wide := data.astype("float64"))[abs(wide) > 2**24]
+    with np.errstate(over="ignore"):
+        return bool((large.astype("float32") != large).any())
+
+
 class XGBoost(Arrays):
     def require_width(self, data: Any, body: Any) -> None:
         """XGBoost takes absent columns for missing values, which only a sparse format can mean."""
@@ -76,7 +86,9 @@ class XGBoost(Arrays):
             raise BadRequest(f"The model takes {wanted} columns, but got {data.num_col()}")
 
     def input_fn(self, body: Any, content_type: str) -> Any:
-        self.require_width(data := self.read(body, content_type), body)
+        data = self.read(body, content_type)
+        if not self._has_predict_fn:
+            self.require_width(data, body)
         return data
 
     def read(self, body: Any, content_type: str) -> Any:
