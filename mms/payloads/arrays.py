@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import io
 import math
+import sys
 import zipfile
 from typing import Any
 
@@ -105,9 +106,10 @@ def read(data: bytes) -> Tensor:
         expected, actual = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()
         if expected != actual or not expected:
             raise ValueError(f"{dtype} of shape {list(shape)} takes {expected} bytes, and it has {actual}")
-        return np.frombuffer(data, dtype, offset=stream.tell()).reshape(
-            shape, order="F" if fortran_order else "C"
-        )
+        flat = np.frombuffer(data, dtype, offset=stream.tell())
+        if dtype.kind == "U" and flat.view(f"{dtype.byteorder}u4").max() > sys.maxunicode:
+            raise ValueError("it has a character that is not in Unicode")
+        return flat.reshape(shape, order="F" if fortran_order else "C")
     except Exception as error:  # The header is a Python literal, and its parser raises many kinds.
         raise BadRequest(f"The .npy file cannot be used: {error!s:.300}") from None
 

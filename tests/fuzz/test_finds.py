@@ -1,8 +1,10 @@
 """Inputs that once crashed, stalled or misled a parser."""
 
+import numpy as np
 import pytest
 
 from mms.core.errors import BadRequest, UnsupportedMediaType
+from mms.payloads import arrays
 from mms.payloads.media import CSV, JSON, parse_media_type, reply_type
 from tests.payloads.test_formats import ANY, BYTE, F3, TEXT, instances
 
@@ -58,3 +60,11 @@ def test_pandas_default_header_needs_the_header_parameter(body):
 )
 def test_other_rows_that_count_from_zero_are_data(body, inputs, expected):
     assert instances(body, CSV, inputs) == expected
+
+
+@pytest.mark.parametrize("dtype", ["<U1", ">U1"])
+def test_an_array_of_text_must_be_unicode(dtype):
+    file = arrays.write(np.array(["é"], dtype))
+    assert arrays.read(file).tolist() == ["é"]
+    with pytest.raises(BadRequest, match="not in Unicode"):
+        arrays.read(file[:-4] + b"\x5d" * 4)
