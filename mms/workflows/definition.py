@@ -2,6 +2,7 @@
 
 import enum
 import graphlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -107,13 +108,22 @@ def parse(text: str, subject: str = "it") -> Definition:
 def _load(text: str, subject: str) -> Document:
     try:
         document = read_json(text)  # This comes first, because YAML refuses tabs.
-    except ValueError:
+    except ValueError as as_json:
         try:
             return read_yaml(text, subject)
         except ValueError as error:
+            if subject.lower().endswith(".json"):
+                raise BadRequest(f"{subject} is not JSON: {_json_fault(as_json)}") from None
             raise BadRequest(f"it is neither JSON nor YAML: {error}") from None
     require_decoded(text, text, subject)
     return document
+
+
+def _json_fault(error: ValueError) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    cause = "it has a comment" if error.doc.startswith(("//", "/*"), error.pos) else error.msg
+    return f"{cause} at line {error.lineno}, column {error.colno}"
 
 
 def _definition(content: object) -> Definition:

@@ -52,6 +52,19 @@ def test_a_wrong_definition_is_explained(text, cause):
         parse(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('// Mine\n{"workflow": {"out": "in"}}', "it has a comment at line 1"),
+        ('{\n  /* Mine */\n  "workflow": {"out": "in"}}', "it has a comment at line 2"),
+        ('{"name": "a"\n "workflow": {}}', "Expecting ',' delimiter at line 2"),
+    ],
+)
+def test_a_json_file_is_explained_as_json(text, cause):
+    with pytest.raises(BadRequest, match=f"workflow.json is not JSON: {cause}"):
+        parse(text, "workflow.json")
+
+
 @given(st.lists(st.lists(st.integers(0, 50), max_size=3), min_size=1, max_size=8))
 def test_any_graph_gives_its_value_and_runs_each_needed_step_once(edges):
     names = ["in", *(f"s{index}" for index in range(1, len(edges))), "out"]
