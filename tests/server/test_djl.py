@@ -214,3 +214,22 @@ def test_a_caller_gets_no_text_or_header_of_another_in_its_batch(_shared_server,
     replies = list(pool.map(ask, ("secret", "b")))
     assert [(each.status_code, "secret" in each.text) for each in replies] == [(424, False)] * 2
     wait_for(lambda: "cannot read secret" in _shared_server.log)
+
+
+def test_variables_give_the_options_their_defaults(start_server, tmp_path):
+    variables = {"ENTRYPOINT": "app.py", "HANDLER": "run", "TASK": "007", "SIZE": "1", "MODEL_ID": "s3://b/w"}
+    server = start_server("--multi-model", env={f"OPTION_{key}": value for key, value in variables.items()})
+    server.load(
+        "m", write_files(tmp_path / "m", {"app.py": EVALUATING, "serving.properties": "option.size=2"})
+    )
+    first = server.invoke("m", headers={"X-Do": "Output().add(loaded_with)"}).json()
+    assert (first["task"], first["size"]) == ("007", "2")
+    assert "does not download" in server.describe("m")["notes"][0]
+
+    refusal = server.try_load("other", write_files(tmp_path / "other", {"model.py": EVALUATING}))
+    assert "OPTION_ENTRYPOINT has the entry point 'app.py'" in error_of(refusal, 400)
+
+    save_adder(tmp_path / "onnx/model.onnx", 1)
+    server.load("onnx", tmp_path / "onnx")
+    assert server.predict("onnx", [1]) == [2]
+    assert "DJL" not in server.try_load("empty", write_files(tmp_path / "empty", {"a.txt": ""})).text

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from mms.settings.model import MODEL_SETTINGS
 
 PACKAGE = "djl_python"
 
-_FILE = "serving.properties"
+_FILE, _ENTRY = "serving.properties", "model.py"
 _DEFAULTS = {"timeout": 120.0}
 _SETTINGS = {
     "option.predict_timeout": "timeout",
@@ -49,23 +50,26 @@ def detect_last(candidate: Candidate) -> DetectedModel | None:
     if candidate.settings.handler or any(_takes_context(root / each) for each in handle.handlers_in(root)):
         return None
     properties = _read(root)
-    entry = properties.get("option.entryPoint", "model.py")
+    entry = properties.get("option.entryPoint", _ENTRY)
     file, engine = handle.locate(entry, root), properties.get("engine", "").lower()
     if file and (engine in ("python", "mpi") or scripts.imports_package(file, PACKAGE)):
         return _detected(candidate, file, properties)
-    if engine not in ("python", "mpi") and "option.model_id" not in properties:
+    # The environment is every model's, so it cannot show that this one is DJL's.
+    names_model = "option.model_id" in properties and (root / _FILE).is_file()
+    if not (engine in ("python", "mpi") or names_model or scripts.imports_package(root / _ENTRY, PACKAGE)):
         return None
     _refuse_modes(properties)
-    if entry.startswith(f"{PACKAGE}.") or "option.model_id" in properties:
+    place = _place_of("option.entryPoint", properties)
+    if entry.startswith(f"{PACKAGE}.") or (names_model and entry == _ENTRY):
         raise BadRequest(
-            f"{_FILE} needs one of DJL's own handlers, such as {PACKAGE}.huggingface, which mms lacks. Add a"
+            f"{place} needs one of DJL's own handlers, such as {PACKAGE}.huggingface, which mms lacks. Add a"
             f" model.py, or remove {_FILE} from a Hugging Face folder to serve it through its pipeline"
         )
-    raise BadRequest(f"{_FILE} has the entry point {entry!r:.80}, which is not a file of the model")
+    raise BadRequest(f"{place} has the entry point {entry!r:.80}, which is not a file of the model")
 
 
 def passed_over(candidate: Candidate) -> str | None:
-    if scripts.imports_package(candidate.root / "model.py", PACKAGE):
+    if scripts.imports_package(candidate.root / _ENTRY, PACKAGE):
         return (
             "ignoring model.py, because the model's file is served as it is; to use it, set handler=model.py"
         )
@@ -79,21 +83,32 @@ def _takes_context(file: Path) -> bool:
 
 
 def _read(root: Path) -> dict[str, str]:
+    """A variable such as OPTION_TASK is the default of `option.task`."""
+    names = {"OPTION_ENTRYPOINT": "option.entryPoint"}
+    variables = ((name, value) for name, value in os.environ.items() if name.startswith("OPTION_") and value)
+    defaults = {names.get(name, f"option.{name[7:].lower()}"): value for name, value in variables}
     if not (root / _FILE).is_file():
-        return {}
+        return defaults
     try:
         found = javaproperties.loads(decode_text((root / _FILE).read_bytes(), _FILE, has_comments=True))
     except ValueError as error:
         raise BadRequest(f"{_FILE} cannot be read: {error}") from None
     for key, value in found.items():
         require_decoded(key + value, f"{key}={value}", f"{_FILE}: {key!r:.80}")
-    return {key: value.strip() for key, value in found.items()}
+    return defaults | {key: value.strip() for key, value in found.items()}
+
+
+def _place_of(key: str, properties: dict[str, str]) -> str:
+    variable = key.upper().replace(".", "_")
+    is_variable = key.startswith("option.") and os.environ.get(variable) == properties.get(key, False)
+    return variable if is_variable else _FILE
 
 
 def _refuse_modes(properties: dict[str, str]) -> None:
     modes = [key for key in _UNSUPPORTED if properties.get(key, "").lower() not in ("", "false", "disable")]
     if modes := modes + ["engine=MPI"] * (properties.get("engine", "").lower() == "mpi"):
-        raise BadRequest(f"{_FILE} switches on {modes[0]}, a calling convention of DJL that mms lacks")
+        place = _place_of(modes[0], properties)
+        raise BadRequest(f"{place} switches on {modes[0]}, a calling convention of DJL that mms lacks")
 
 
 def _detected(
@@ -101,7 +116,7 @@ def _detected(
 ) -> DetectedModel:
     _refuse_modes(properties)
     settings: dict[str, Any] = {
-        ours: MODEL_SETTINGS[ours].read(properties[key], f"{key} in {_FILE}")
+        ours: MODEL_SETTINGS[ours].read(properties[key], f"{key} in {_place_of(key, properties)}")
         for key, ours in _SETTINGS.items()
         if properties.get(key)
     }
@@ -109,9 +124,13 @@ def _detected(
         settings["device"] = "auto"
     options = {key[7:]: value for key, value in properties.items() if key.startswith("option.")}
     detected = handle.with_handler(candidate.root, str(file))
+    notes = list(detected.notes)
+    if (options.get("model_id") or options.get("s3url", "")).startswith("s3://"):
+        notes.append("the handler gets the S3 URL of its weights, because mms does not download them for it")
     return dataclasses.replace(
         detected,
         convention=DJL,
         options=DjlOptions(function or options.get("handler", "handle"), options),
         settings=candidate.defaults(_DEFAULTS) | settings,
+        notes=tuple(notes),
     )
