@@ -1,5 +1,6 @@
 """Answers every request: inference routes directly, and the rest of the route table through falcon."""
 
+import contextlib
 import functools
 from collections import defaultdict
 from itertools import chain
@@ -25,12 +26,18 @@ from mms.settings.server import Settings
 class Application:
     def __init__(self, settings: Settings, paths: Paths) -> None:
         context = RouteContext(settings, Client(settings, paths, GreenLink))
+        self._client = context.client
         self._access, self._inference = context.access, Inference(context)
         self._falcon = falcon.App(middleware=[context.access])
         for kind in (Exception, falcon.HTTPError):
             self._falcon.add_error_handler(kind, functools.partial(_handle_error, context))
         for path, resource in _resources(context).items():
             self._falcon.add_route(path, resource)
+
+    def tick(self) -> None:
+        """Without this, a worker that gets no request would keep its connections to ended instances."""
+        with contextlib.suppress(OSError):  # The next request reports it.
+            self._client.state()
 
     def answer(self, request: HttpRequest) -> Response:
         try:

@@ -47,7 +47,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        return Application(self._settings, self._paths).answer
+        return Application(self._settings, self._paths)
 
 
 if __name__ == "__main__":

@@ -74,6 +74,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
         acceptor = gevent.spawn(self._accept_forever)
         while self.alive:
             self._tick()
+            self.wsgi.tick()
             with contextlib.suppress(TimeoutError, BlockingIOError):
                 wait_read(self.PIPE[0], _TICK_S)  # Every signal writes to this pipe.
                 os.read(self.PIPE[0], 4096)
@@ -126,7 +127,8 @@ class Worker(GeventWorker):  # type: ignore[misc]
             return False
         sock = socket(self._listener.family, SOCK_STREAM, 0, descriptor)
         sock.setblocking(False)
-        connection = Connection(Channel(sock, self.settings.client_timeout), peer[0], self.wsgi, self._budget)
+        channel = Channel(sock, self.settings.client_timeout)
+        connection = Connection(channel, peer[0], self.wsgi.answer, self._budget)
         self._connections[connection] = None
         self._publish_count()
         self._greenlets.spawn(functools.partial(self._serve, connection))

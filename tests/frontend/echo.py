@@ -66,10 +66,14 @@ def wsgi_application(environ, start_response):
     return answer("200 OK", {**seen, "size": len(body), "crc": zlib.crc32(body)})
 
 
-def application(request):
-    if request.path == "/stream":
-        return Response(Stream(request.query))
-    return wsgi.call(wsgi_application, request)
+class Application:
+    def tick(self):
+        pass
+
+    def answer(self, request):
+        if request.path == "/stream":
+            return Response(Stream(request.query))
+        return wsgi.call(wsgi_application, request)
 
 
 class Gunicorn(BaseApplication):
@@ -80,7 +84,7 @@ class Gunicorn(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self):
-        return application if self.cfg.worker_class is worker.Worker else wsgi_application
+        return Application() if self.cfg.worker_class is worker.Worker else wsgi_application
 
 
 if __name__ == "__main__":

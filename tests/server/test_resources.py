@@ -189,3 +189,13 @@ def test_a_model_over_the_limit_gets_507(limited, evaluating, synchronous):
     assert "--max-models" in error_of(limited.try_load("b", evaluating, synchronous=synchronous), 507)
     limited.unload("a")
     limited.load("b", evaluating)
+
+
+def test_an_idle_front_end_closes_its_connections_to_an_instance_that_has_ended(start_server, evaluating):
+    server = start_server("--multi-model", "--http-workers", 1)
+    server.load("m", evaluating)
+    (front_end,) = server.descendants("mms-http")
+    assert server.invoke("m", data="1").ok
+    assert front_end.net_connections("unix")
+    psutil.Process(server.workers("m")[0]["pid"]).kill()
+    wait_for(lambda: not front_end.net_connections("unix"), "the connection to be closed")

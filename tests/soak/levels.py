@@ -20,7 +20,7 @@ def settled(server, folder):
     """The levels once the counts have stopped moving, or as they are when patience ends."""
     readings, deadline = [], time.monotonic() + _PATIENCE_S
     while True:
-        for _ in range(8):  # a front-end worker drops its connections to dead instances at its next request
+        for _ in range(8):  # A new front-end worker opens its files at its first request.
             server.get("/models")
         time.sleep(0.2)
         with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
