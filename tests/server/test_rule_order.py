@@ -181,3 +181,22 @@ def test_a_workflow_follows_its_members_rules(server, tmp_path, kind):
     assert server.predict("shares", [0]) == [1]
     for number in (1, 2):
         wait_for(lambda: server.predict("owns", [0]) == [number], f"version {number}")  # noqa: B023
+
+
+def test_an_earlier_rule_that_is_uploaded_again_outranks_the_api(bucket, start_server, tmp_path):
+    """In a bucket, a file with the same content has the same fingerprint."""
+
+    def upload_pin(version):
+        bucket.put({"store/m/mms.toml": f'default_version = "{version}"'})
+
+    for number in (1, 2, 3):
+        handler = save_version(tmp_path, "code", number) / "handler.py"
+        bucket.put({f"store/m/{number}/handler.py": handler.read_text()})
+    upload_pin(1)
+    server = start_server("--store", f"s3://{bucket.name}/store", "--store-poll", 0.1, "--http-workers", 1)
+    assert ask(server) == 1
+    upload_pin(2)
+    wait_for(lambda: ask(server) == 2, "the second upload to serve")
+    assert (change(server, default_version=3).ok, ask(server)) == (True, 3)
+    upload_pin(1)
+    wait_for(lambda: ask(server) == 1, "the third upload to serve")

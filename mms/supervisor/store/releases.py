@@ -59,7 +59,9 @@ class Releases:
                 raise FailedReplay(version, reason)
 
     def _fetched(self, name: str) -> list[Snapshot]:
-        return [each.snapshot for each in self._disk.of(name)]
+        """A copy that was replaced is left out, because the same files may be uploaded again later."""
+        model = self._registry.models.get(name)
+        return [each.snapshot for each in self._disk.of(name) if each.is_held or model in each.models]
 
     async def _listed(self, name: str) -> list[Snapshot]:
         """The entry as it is now, if the store says in time. If not, the next poll may undo the change."""
