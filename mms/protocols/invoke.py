@@ -1,11 +1,12 @@
 """The invoke routes of a model with no handler: decode by Content-Type, run, and encode by Accept."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import cast
 from urllib.parse import parse_qsl
 
 from mms.core import attributes
-from mms.core.errors import Error
+from mms.core.errors import BadRequest, Error, InvalidArgument
 from mms.core.signature import Batch, Signature, Tensors
 from mms.core.tfs_routes import Route
 from mms.ipc.messages import JSON, Request, Response
@@ -101,5 +102,15 @@ def run_checked(
                 error, {name: each.shape for name, each in inputs.items()}, signature
             ) from None
         raise
+    columns = shapes.as_columns(inputs, signature)
+    if columns and shapes.may_have_broadcast(columns, inputs, outputs, signature):
+        # Some graphs take only the vector, whatever they declare.
+        with contextlib.suppress(BadRequest, InvalidArgument):
+            exact = run_checked(servable, signature, inputs | columns, deadline, names)
+            # An output that is a vector for the caller's own shape stays one.
+            return {
+                name: each[..., 0] if each.shape == (*outputs[name].shape, 1) else each
+                for name, each in exact.items()
+            }
     shapes.check(inputs, outputs, signature)
     return outputs

@@ -163,3 +163,14 @@ def test_null_an_empty_body_and_a_reply_that_is_not_text(served):
     assert "Write NaN" in error_of(served.invoke("f3", json=[[1, None, 3]]), 400)
     assert error_of(send(served, "f3", JSON, ""), 400) == "JSON Parse error: The document is empty."
     assert served.predict("first_byte", ["é", "e"]) == [{"b64": "ww=="}, "e"]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_one_value_in_each_row_is_not_laid_along_a_row(server, oddities, count):
+    numbers = range(1, count + 1)
+    expected = [[each, each * 10, each * 100] for each in numbers]
+    for name in ("weighted", "spread"):
+        server.load(name, oddities / name)
+    requests = {"weighted": [{"a": each, "b": [1, 10, 100]} for each in numbers], "spread": list(numbers)}
+    for name, rows in requests.items():
+        assert server.invoke(name, json={"instances": rows}).json() == {"predictions": expected}
