@@ -192,7 +192,7 @@ def test_a_caller_gets_no_text_or_header_of_another_in_its_batch(_shared_server,
         from djl_python import Output
         from djl_python.encode_decode import encode
         def handle(inputs):
-            output = Output()
+            output = Output().add_property("content-type", "text/plain")
             for index, each in enumerate(inputs.get_batches() if inputs.is_batch() else ()):
                 if (user := each.get_data()) == "secret":
                     return Output().error(f"cannot read {user}")
@@ -232,4 +232,5 @@ def test_variables_give_the_options_their_defaults(start_server, tmp_path):
     save_adder(tmp_path / "onnx/model.onnx", 1)
     server.load("onnx", tmp_path / "onnx")
     assert server.predict("onnx", [1]) == [2]
-    assert "DJL" not in server.try_load("empty", write_files(tmp_path / "empty", {"a.txt": ""})).text
+    empty = write_files(tmp_path / "empty", {"serving.properties": "minWorkers=1"})
+    assert "entry point" not in server.try_load("empty", empty).text

@@ -41,7 +41,8 @@ def detect(candidate: Candidate) -> DetectedModel | None:
     file = handle.locate(candidate.own_handler, candidate.root) if candidate.own_handler else None
     if not (file and candidate.own_handler and scripts.imports_package(file, PACKAGE)):
         return None
-    return _detected(candidate, file, _read(candidate.root), candidate.own_handler.partition(":")[2])
+    properties = _from_environment() | _read(candidate.root)
+    return _detected(candidate, file, properties, candidate.own_handler.partition(":")[2])
 
 
 def detect_last(candidate: Candidate) -> DetectedModel | None:
@@ -49,18 +50,18 @@ def detect_last(candidate: Candidate) -> DetectedModel | None:
     root = candidate.root
     if candidate.settings.handler or any(_takes_context(root / each) for each in handle.handlers_in(root)):
         return None
-    properties = _read(root)
+    properties = _from_environment() | (own := _read(root))
     entry = properties.get("option.entryPoint", _ENTRY)
     file, engine = handle.locate(entry, root), properties.get("engine", "").lower()
     if file and (engine in ("python", "mpi") or scripts.imports_package(file, PACKAGE)):
         return _detected(candidate, file, properties)
     # The environment is every model's, so it cannot show that this one is DJL's.
-    names_model = "option.model_id" in properties and (root / _FILE).is_file()
+    names_model = "option.model_id" in own
     if not (engine in ("python", "mpi") or names_model or scripts.imports_package(root / _ENTRY, PACKAGE)):
         return None
     _refuse_modes(properties)
     place = _place_of("option.entryPoint", properties)
-    if entry.startswith(f"{PACKAGE}.") or (names_model and entry == _ENTRY):
+    if entry.startswith(f"{PACKAGE}.") or ("option.model_id" in properties and entry == _ENTRY):
         raise BadRequest(
             f"{place} needs one of DJL's own handlers, such as {PACKAGE}.huggingface, which mms lacks. Add a"
             f" model.py, or remove {_FILE} from a Hugging Face folder to serve it through its pipeline"
@@ -82,20 +83,23 @@ def _takes_context(file: Path) -> bool:
     return not (takes_one or scripts.imports_package(file, PACKAGE))
 
 
-def _read(root: Path) -> dict[str, str]:
+def _from_environment() -> dict[str, str]:
     """A variable such as OPTION_TASK is the default of `option.task`."""
     names = {"OPTION_ENTRYPOINT": "option.entryPoint"}
     variables = ((name, value) for name, value in os.environ.items() if name.startswith("OPTION_") and value)
-    defaults = {names.get(name, f"option.{name[7:].lower()}"): value for name, value in variables}
+    return {names.get(name, f"option.{name[7:].lower()}"): value for name, value in variables}
+
+
+def _read(root: Path) -> dict[str, str]:
     if not (root / _FILE).is_file():
-        return defaults
+        return {}
     try:
         found = javaproperties.loads(decode_text((root / _FILE).read_bytes(), _FILE, has_comments=True))
     except ValueError as error:
         raise BadRequest(f"{_FILE} cannot be read: {error}") from None
     for key, value in found.items():
         require_decoded(key + value, f"{key}={value}", f"{_FILE}: {key!r:.80}")
-    return defaults | {key: value.strip() for key, value in found.items()}
+    return {key: value.strip() for key, value in found.items()}
 
 
 def _place_of(key: str, properties: dict[str, str]) -> str:

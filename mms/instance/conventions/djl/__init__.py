@@ -104,7 +104,8 @@ def _properties_for(output: Output, index: int, count: int) -> dict[str, object]
             shared[key] = value
         elif int(found[1]) == index:
             own[found[2]] = value
-    return shared | own
+    replaced = {key.lower() for key in own}
+    return {key: value for key, value in shared.items() if key.lower() not in replaced} | own
 
 
 def _bodies(output: Output, count: int) -> list[bytes | Iterator[bytes]]:
