@@ -109,21 +109,24 @@ def _load(text: str, subject: str) -> Document:
     try:
         document = read_json(text)  # This comes first, because YAML refuses tabs.
     except ValueError as as_json:
+        is_json = subject.lower().endswith(".json")
+        if is_json and (line := _line_of_comment(as_json)):  # YAML might take it for part of a key.
+            raise BadRequest(f"{subject} is not JSON: it has a comment at line {line}") from None
         try:
             return read_yaml(text, subject)
         except ValueError as error:
-            if subject.lower().endswith(".json"):
-                raise BadRequest(f"{subject} is not JSON: {_json_fault(as_json)}") from None
-            raise BadRequest(f"it is neither JSON nor YAML: {error}") from None
+            cause = (
+                f"{subject} is not JSON: {as_json}" if is_json else f"it is neither JSON nor YAML: {error}"
+            )
+            raise BadRequest(cause) from None
     require_decoded(text, text, subject)
     return document
 
 
-def _json_fault(error: ValueError) -> str:
-    if not isinstance(error, json.JSONDecodeError):
-        return str(error)
-    cause = "it has a comment" if error.doc.startswith(("//", "/*"), error.pos) else error.msg
-    return f"{cause} at line {error.lineno}, column {error.colno}"
+def _line_of_comment(error: ValueError) -> int | None:
+    if isinstance(error, json.JSONDecodeError) and error.doc.startswith(("//", "/*"), error.pos):
+        return error.lineno
+    return None
 
 
 def _definition(content: object) -> Definition:

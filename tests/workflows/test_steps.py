@@ -57,7 +57,8 @@ def test_a_wrong_definition_is_explained(text, cause):
     [
         ('// Mine\n{"workflow": {"out": "in"}}', "it has a comment at line 1"),
         ('{\n  /* Mine */\n  "workflow": {"out": "in"}}', "it has a comment at line 2"),
-        ('{"name": "a"\n "workflow": {}}', "Expecting ',' delimiter at line 2"),
+        ('{"name": "a", /* Mine */ "workflow": {"out": "in"}}', "it has a comment at line 1"),
+        ('{"name": "a"\n "workflow": {}}', "Expecting ',' delimiter: line 2"),
     ],
 )
 def test_a_json_file_is_explained_as_json(text, cause):
