@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 import torch
 import xgboost
+from sklearn.cluster import KMeans
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.decomposition import NMF
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
@@ -313,18 +315,84 @@ def test_torchscript_does_not_guess_between_indices_and_a_mask(server, tmp_path)
     assert "indices or a mask" in error_of(server.invoke("m", json=request), 400)
 
 
+class Unmasked(torch.nn.Module):
+    def forward(self, x, pad, special):
+        return (x * ~(pad | special)).sum(1)
+
+
+def test_two_masks_are_not_guessed_either_and_the_advice_works(server, tmp_path):
+    (tmp_path / "1").mkdir()
+    torch.jit.script(Unmasked()).save(tmp_path / "1/model.pt")
+    server.load("m", tmp_path)
+    rows = [{"x": [1.5, 2, 4], "pad": [False, True, False], "special": [False, False, True]}]
+    assert "1/model.pt with its types in config.pbtxt" in error_of(
+        server.invoke("m", json={"instances": rows}), 400
+    )
+    types = {"x": "FP32", "pad": "BOOL", "special": "BOOL"}
+    config = (
+        f'input {{ name: "{name}" data_type: TYPE_{kind} dims: [-1, 3] }}' for name, kind in types.items()
+    )
+    server.load("typed", write_files(tmp_path, {"config.pbtxt": "\n".join(config)}))
+    assert server.predict("typed", rows) == [1.5]
+
+
 OWN_STEPS = """
-    def coded(frame): return frame.assign(zone=(frame.zone.astype(float) * 10).astype("category"))
-    def scaled(frame): return frame.assign(age=frame.age / 10)[["zone", "age"]]
+    import pandas as pd
+    def coded(frame): return frame.assign(zone=(frame.zone * 10).astype(int).astype("category"))
+    def binned(frame): return frame.assign(zone=pd.cut(frame.zone, [0, 1, 2, 3], labels=["x", "y", "z"]))
+    def upper(frame): return frame.assign(zone=frame.zone.str.upper().astype("category"))
+    def relabelled(frame): return frame.assign(zone=frame.zone.cat.rename_categories(str.upper))
+    def moved(frame): return frame.assign(term=frame.term / 10)[["zone", "term"]]
+    def renamed(frame): return frame.rename(columns={"zone": "region"})
+    def grouped(frame): return frame.assign(zone=frame.zone.where(frame.zone != 3, 2))
+    def strict(frame): return frame.assign(term=[{36: 0, 60: 1}[each] for each in frame.term])
 """
+ZONES, LETTERS = [1, 2, 3] * 30, ["a", "b", "c"] * 30
 
 
-@pytest.mark.parametrize(("step", "dtype"), [("coded", float), ("scaled", "category")])
-def test_a_step_may_make_the_categories_or_pass_them_on(server, tmp_path, monkeypatch, step, dtype):
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+@pytest.mark.parametrize(
+    ("step", "zones"),
+    [
+        ("coded", ZONES),
+        ("binned", ZONES),
+        ("upper", LETTERS),
+        ("relabelled", pd.Categorical(LETTERS)),
+        ("moved", pd.Categorical(ZONES)),
+        ("renamed", pd.Categorical(ZONES)),
+        ("grouped", pd.Categorical(ZONES)),
+        ("strict", pd.Categorical(LETTERS)),
+        ("encoder", pd.Categorical(LETTERS)),
+    ],
+)
+def test_a_step_may_make_the_categories_or_pass_them_on(server, tmp_path, monkeypatch, library, step, zones):
     monkeypatch.syspath_prepend(write_files(tmp_path, {"own_step.py": OWN_STEPS}))
-    frame = pd.DataFrame({"age": np.zeros(90), "zone": np.arange(90.0) % 3 + 1}).astype({"zone": dtype})
-    booster = lightgbm.LGBMRegressor(verbose=-1, min_data_per_group=1, min_child_samples=1, cat_smooth=1)
-    model = make_pipeline(FunctionTransformer(getattr(__import__("own_step"), step)), booster)
-    expected = serve(server, tmp_path, model.fit(frame, frame["zone"].astype(float) * 100)).predict(frame[:3])
+    frame = pd.DataFrame({"term": [36, 60] * 45, "zone": zones})
+    if step == "encoder":
+        first = make_column_transformer(
+            (OneHotEncoder(sparse_output=False), ["term"]), remainder="passthrough"
+        )
+        first.set_output(transform="pandas")
+    else:
+        first = FunctionTransformer(getattr(__import__("own_step"), step))
+    if library == "xgboost":
+        booster = xgboost.XGBRegressor(n_estimators=10, enable_categorical=True)
+    else:
+        booster = lightgbm.LGBMRegressor(verbose=-1, min_data_per_group=1, min_child_samples=1, cat_smooth=1)
+    model = make_pipeline(first, booster).fit(frame, np.array(ZONES) * 100)
+    expected = serve(server, tmp_path, model).predict(frame[:3])
     assert np.ptp(expected) > 100
-    check(server.predict("m", frame[:3].to_dict("records")), expected)
+    check(server.predict("m", rows := frame[:3].to_dict("records")), expected)
+    check(server.predict("m", rows[2:]), expected[2:])
+
+
+@pytest.mark.parametrize("estimator", [KMeans(2, n_init=1), NMF(1)])
+def test_an_estimator_that_was_fitted_in_single_precision_gets_it(server, tmp_path, estimator):
+    rows = np.array([[1, 1], [30000001, 2], [31000000, 3]], "float32")
+    method = "predict" if hasattr(estimator, "predict") else "transform"
+    expected = getattr(serve(server, tmp_path, estimator.fit(rows)), method)(rows)
+    check(server.predict("m", sent := [[1, 1], [30000001, 2], [31000000, 3]]), expected)
+    if method == "predict":
+        source = "import joblib\ndef model_fn(folder): return joblib.load(folder + '/model.joblib')"
+        server.load("script", write_files(tmp_path, {"code/inference.py": source}))
+        assert server.invoke("script", json=sent).json() == expected.tolist()

@@ -40,6 +40,15 @@ def test_pytorchs_defaults(server, tmp_path):
     check(np.load(io.BytesIO(reply.content)), expected)
 
 
+def test_a_scripts_own_predict_fn_gets_a_column_as_pytorchs_container_gives_it(server, tmp_path):
+    source = "import torch\nmodel_fn = lambda _: torch.nn.Identity()\n"
+    server.load("default", write_files(tmp_path / "a", {"code/inference.py": source}))
+    assert server.invoke("default", data="1\n2", headers=CSV).json() == [[1], [2]]
+    source += "predict_fn = lambda data, _: data * torch.tensor([1, 10])"
+    server.load("own", write_files(tmp_path / "b", {"code/inference.py": source}))
+    assert server.invoke("own", data="1\n2", headers=CSV).json() == [1, 20]
+
+
 def test_xgboosts_defaults_and_its_algorithm_with_no_script(server, tmp_path):
     boosters = [xgboost.train({}, xgboost.DMatrix(X, AMOUNTS), rounds) for rounds in (2, 3)]
     first, second = (each.predict(xgboost.DMatrix(X[:2])) for each in boosters)
@@ -64,6 +73,9 @@ def test_xgboosts_defaults_and_its_algorithm_with_no_script(server, tmp_path):
         "0 " + " ".join(f"{place}:{value}" for place, value in enumerate(row, 1)) for row in X[:2]
     )
     check(server.invoke("m", data=libsvm, headers={"Content-Type": "text/libsvm"}).json(), first)
+    np.save(narrow := io.BytesIO(), X[:2, :2])
+    reply = server.invoke("m", data=narrow.getvalue(), headers={"Content-Type": "application/x-npy"})
+    assert "takes 3 columns" in error_of(reply, 400)
 
 
 def test_hugging_faces_defaults(server, tmp_path):

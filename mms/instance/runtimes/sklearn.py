@@ -16,7 +16,8 @@ import sklearn
 from mms.core.errors import Error
 from mms.instance import user_code
 from mms.instance.runtimes.library import version_notes
-from mms.instance.runtimes.sklearn_columns import BOOSTERS, features_of, package_of
+from mms.instance.runtimes.sklearn_categories import BOOSTERS, package_of
+from mms.instance.runtimes.sklearn_columns import features_of
 from mms.instance.runtimes.tabular import PROBABILITIES, TableModel
 from mms.ipc.plan import InstanceSpec
 

@@ -1,19 +1,12 @@
 """Finds out from a fitted estimator's steps which columns it takes, and of which kinds."""
 
-import importlib
-import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from mms.core.signature import TABLE_INPUT
+from mms.instance.runtimes import sklearn_categories
+from mms.instance.runtimes.precision import needs_singles
 from mms.instance.runtimes.tabular import Features, has_text
-from mms.tensors.tables import folded
-
-BOOSTERS = {"xgboost": "mms.instance.runtimes.xgboost", "lightgbm": "mms.instance.runtimes.lightgbm"}
-
-
-def package_of(estimator: Any) -> str:
-    return type(estimator).__module__.partition(".")[0]
 
 
 def features_of(estimator: Any) -> Features:
@@ -23,8 +16,10 @@ def features_of(estimator: Any) -> Features:
     fitted_on = names = [str(each) for each in getattr(estimator, "feature_names_in_", ())]
     width = int(getattr(estimator, "n_features_in_", -1))
     labels = names or [f"x{place}" for place in range(width)]
-    kinds = {name: known for name, known in _text_columns(estimator, labels or [TABLE_INPUT]) if name}
-    categories = _categories(estimator, names, kinds)
+    encoded = [each for each in _encoded_columns(estimator, labels or [TABLE_INPUT]) if each[0]]
+    kinds = {name: known for name, known in encoded if known is None or has_text(known)}
+    categories, plain = sklearn_categories.find(estimator, names, dict(encoded) | kinds)
+    kinds |= {name: known for name, known in plain.items() if has_text(known)}
     if unused := _unused_columns(first, names):  # The model was fitted beside them, but does not need them.
         labels = names = [each for each in names if each not in unused]
         width = len(names)
@@ -37,6 +32,8 @@ def features_of(estimator: Any) -> Features:
         needs_frame=bool(names),
         fitted={name: known for name, known in kinds.items() if known is not None},
         with_unused=fitted_on if unused else (),
+        has_open_categories=bool(sklearn_categories.split(estimator)[0]),
+        needs_singles=needs_singles(estimator),
     )
 
 
@@ -57,46 +54,6 @@ def _of_records(vectorizer: Any) -> Features:
     return Features(list(values), len(values), text=fitted, fitted=fitted, needs_records=True)
 
 
-def _categories(estimator: Any, names: list[str], kinds: dict[str, Any]) -> dict[str, Sequence[Any]]:
-    """The columns that a booster at the estimator's end takes in pandas' own type for categories."""
-    last, before = getattr(estimator, "best_estimator_", estimator), []
-    while hasattr(last, "steps"):
-        before += [step for _, step in last.steps[:-1] if hasattr(step, "transform")]
-        last = getattr(last.steps[-1][1], "best_estimator_", last.steps[-1][1])
-    if not (module := BOOSTERS.get(package_of(last))):
-        return {}
-    inner: Features = importlib.import_module(module).features_of(last)
-    own = {folded(name): name for name in names if name not in kinds}
-    places, found = {}, {}
-    for name, known in inner.categories.items():
-        # A ColumnTransformer puts the name of its part before a column's.
-        if source := own.get(folded(name)) or own.get(folded(name.partition("__")[2])):
-            places[source], found[source] = inner.names.index(name), known
-    if not (before and found):
-        return found
-    # A step may compute the categories from other values, under the same name.
-    given, after = _try_steps(before, names, {**kinds, **found}, found)
-    return {name: known for name, known in found.items() if after.get(places[name]) == given[name]}
-
-
-def _try_steps(
-    steps: list[Any], names: list[str], values: dict[str, Any], categories: Container[str]
-) -> tuple[dict[str, list[Any]], dict[int, list[Any]]]:
-    """Made-up columns by name, and by place what the steps make of them. That is empty if one refuses."""
-    import pandas as pd
-
-    choices = {name: ["a"] if (each := values.get(name, [1.0])) is None else list(each) for name in names}
-    rows = max(map(len, choices.values()))
-    given = {name: list(itertools.islice(itertools.cycle(each), rows)) for name, each in choices.items()}
-    frame = pd.DataFrame(given).astype({name: "category" for name in names if name in categories})
-    try:
-        for step in steps:
-            frame = step.transform(frame)
-        return given, {place: frame.iloc[:, place].tolist() for place in range(frame.shape[1])}
-    except Exception:
-        return given, {}
-
-
 def _unused_columns(first: Any, columns: list[str]) -> list[str]:
     if not hasattr(first, "transformers_"):
         return []
@@ -107,32 +64,32 @@ def _unused_columns(first: Any, columns: list[str]) -> list[str]:
     return [name for place, name in enumerate(columns) if place not in used]
 
 
-def _text_columns(step: Any, columns: list[str]) -> Iterator[tuple[str, Any]]:
-    """Each column that the step takes as text, with its categories, or None for free text.
+def _encoded_columns(step: Any, columns: list[str]) -> Iterator[tuple[str, Any]]:
+    """Each column that the step encodes, with its categories, or None for free text.
 
     A column that an earlier step has computed has an empty name.
     """
     step = getattr(step, "best_estimator_", step)
     if hasattr(step, "steps"):
         for _, each in step.steps:
-            yield from _text_columns(each, columns)
+            yield from _encoded_columns(each, columns)
             if not any(columns := _columns_after(each, columns)):
                 return
     elif hasattr(step, "transformers_"):
         for name, each, _ in step.transformers_:
             places = step._transformer_to_input_indices.get(name, ())
-            yield from _text_columns(each, [columns[place] for place in places])
+            yield from _encoded_columns(each, [columns[place] for place in places])
     elif hasattr(step, "transformer_list") or hasattr(step, "named_estimators_"):
         inner = getattr(step, "transformer_list", None) or step.named_estimators_.items()
-        yield from (found for _, each in inner for found in _text_columns(each, columns))
+        yield from (found for _, each in inner for found in _encoded_columns(each, columns))
     elif hasattr(step, "calibrated_classifiers_"):
-        yield from _text_columns(step.calibrated_classifiers_[0].estimator, columns)
+        yield from _encoded_columns(step.calibrated_classifiers_[0].estimator, columns)
     elif hasattr(step, "build_analyzer"):
         yield from ((name, None) for name in columns)
     elif hasattr(step, "_preprocessor"):  # Histogram boosting encodes its categories with this.
-        yield from _text_columns(step._preprocessor, columns)
+        yield from _encoded_columns(step._preprocessor, columns)
     elif len(known := getattr(step, "categories_", ())) == len(columns):
-        yield from ((name, values) for name, values in zip(columns, known, strict=True) if has_text(values))
+        yield from zip(columns, known, strict=True)
     else:  # A wrapper, such as MultiOutputRegressor, gives its input to the pipeline in it.
         held = (
             each[0] if type(each) is list and each else each
@@ -140,7 +97,7 @@ def _text_columns(step: Any, columns: list[str]) -> Iterator[tuple[str, Any]]:
         )
         for each in held:
             if hasattr(each, "steps") and getattr(each, "n_features_in_", 0) == len(columns):
-                yield from _text_columns(each, columns)
+                yield from _encoded_columns(each, columns)
 
 
 def _columns_after(step: Any, columns: list[str]) -> list[str]:

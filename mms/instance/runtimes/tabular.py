@@ -28,6 +28,8 @@ class Features:
     fitted: Mapping[str, Collection[Any]] = field(default_factory=dict)  # Its encoders know these values.
     with_unused: Sequence[str] = ()  # These are all the columns that it was fitted on, if it drops some.
     needs_records: bool = False
+    has_open_categories: bool = False  # Its steps may change a value, so an unknown one is not missing.
+    needs_singles: bool = False
 
 
 class TableModel(LibraryModel):
@@ -107,7 +109,8 @@ class TableModel(LibraryModel):
         elif features.categories or features.needs_records:
             columns = dict(zip(features.names, inputs[TABLE_INPUT].T, strict=True))
         else:
-            matrix = inputs[TABLE_INPUT].astype(np.float64)  # It is copied, because a model may write to it.
+            # It is copied, because a model may write to it.
+            matrix = inputs[TABLE_INPUT].astype(np.float32 if features.needs_singles else np.float64)
             return (
                 self._pandas.DataFrame(matrix, columns=features.names, copy=False) if self._pandas else matrix
             )
@@ -120,14 +123,22 @@ class TableModel(LibraryModel):
         if not self._pandas:
             is_lone_text = list(features.free_text) == [TABLE_INPUT]
             return columns[TABLE_INPUT].tolist() if is_lone_text else np.column_stack(list(columns.values()))
-        for name, known in features.categories.items():
-            index = self._pandas.Index(known, None if name in features.text else np.float64)
-            codes = index.get_indexer(columns[name])  # One that is unknown is missing.
-            columns[name] = self._pandas.Categorical.from_codes(codes, known)
+        for name in features.categories:
+            columns[name] = self._categorical(name, columns[name])
         for name, stand_ins in self._stand_ins.items():
             if stand_ins[MISSING_TEXT] is None:  # pandas' own type for text would make it NaN.
                 columns[name] = self._pandas.Series(columns[name], dtype=object)
         return self._pandas.DataFrame(columns)
+
+    def _categorical(self, name: str, values: Tensor) -> Any:
+        pd, known, is_text = _import_pandas(), self._features.categories[name], name in self._features.text
+        codes = pd.Index(known, None if is_text else np.float64).get_indexer(values)
+        if not (self._features.has_open_categories and pd.notna(values[codes < 0]).any()):
+            return pd.Categorical.from_codes(codes, known)  # One that is unknown is missing.
+        found = pd.Categorical(values)
+        return (
+            found if is_text else found.rename_categories(lambda each: int(each) if each % 1 == 0 else each)
+        )
 
     def _column(self, name: str, tensor: Tensor) -> Tensor:
         if name not in self._features.text:

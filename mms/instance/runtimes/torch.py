@@ -177,22 +177,26 @@ class Module(LibraryModel):
                 if torch.bool not in chosen and not _WANTS_OTHER_TYPE.search(_cause_of(later)):
                     error = later
                 continue
-            for name in (each for each in bits if types[each] == torch.int64):
-                self._require_one_reading(name, inputs, types, result)
+            doubtful = [each for each in bits if types[each] == torch.int64]
+            for count in range(len(doubtful)):  # In `a | b`, one mask alone would become integers again.
+                for masks in itertools.combinations(doubtful, count + 1):
+                    self._require_one_reading(masks, inputs, types, result)
             return result
         raise error
 
-    def _require_one_reading(self, name: str, inputs: Tensors, types: dict[str, Any], result: Any) -> None:
+    def _require_one_reading(
+        self, masks: Sequence[str], inputs: Tensors, types: dict[str, Any], result: Any
+    ) -> None:
         """`x[keep]` and `~pad` run on both integers and booleans, and mean other things."""
         try:
-            as_mask = self._call(inputs, types | {name: torch.bool})
+            as_mask = self._call(inputs, types | dict.fromkeys(masks, torch.bool))
         except (RuntimeError, IndexError, torch.jit.Error):
             return
         one, other = (dict(_flattened(_OUTPUT, each)) for each in (result, as_mask))
         if not all(np.array_equal(one[key], other[key], one[key].dtype.kind == "f") for key in one):
             raise InvalidArgument(
-                f"Input {name} may be indices or a mask, and the answers differ. Declare its type in a"
-                " config.pbtxt, or save the model with torch.export"
+                f"Input {masks[0]} may be indices or a mask, and the answers differ. Save the model with"
+                " torch.export, or as TorchScript in 1/model.pt with its types in config.pbtxt"
             )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from mms.core.errors import BadRequest
 from mms.instance.conventions.model_fn import codecs
+from mms.instance.runtimes.precision import needs_singles
 from mms.ipc.messages import JSON
 from mms.ipc.plan import InstanceSpec
 from mms.payloads import media
@@ -39,7 +40,7 @@ def for_model(model: Any, has_predict_fn: bool) -> "Arrays":
     if packages & {"transformers", "sentence_transformers"}:
         return HuggingFace(model)
     if "torch" in packages:
-        return PyTorch(model)
+        return PyTorch(model, has_predict_fn)
     xgboost = sys.modules.get("xgboost")
     return (XGBoost if xgboost and isinstance(model, xgboost.Booster) else Arrays)(model, has_predict_fn)
 
@@ -57,7 +58,8 @@ class Arrays:
         data = codecs.decode(body, content_type, list(getattr(self._model, "feature_names_in_", ())))
         if isinstance(body, str) and not isinstance(data, dict) and data.dtype.kind in "biuf":
             takes_doubles = not self._has_predict_fn or hasattr(self._model, "n_features_in_")
-            data = data.astype("float64" if takes_doubles and _needs_doubles(data) else "float32")
+            is_wide = takes_doubles and _needs_doubles(data) and not needs_singles(self._model)
+            data = data.astype("float64" if is_wide else "float32")
             return data.reshape(1, -1) if data.ndim == 1 else data
         return data
 
@@ -79,16 +81,17 @@ def _needs_doubles(data: Any) -> bool:
 
 
 class XGBoost(Arrays):
-    def require_width(self, data: Any, body: Any) -> None:
+    def require_width(self, data: Any, content_type: str) -> None:
         """XGBoost takes absent columns for missing values, which only a sparse format can mean."""
         wanted = self._model.num_features()
-        if data.num_col() > wanted or (data.num_col() < wanted and isinstance(body, str)):
+        is_sparse = media.parse_media_type(content_type).name in (*codecs.LIBSVM, media.NPZ)
+        if data.num_col() > wanted or (data.num_col() < wanted and not is_sparse):
             raise BadRequest(f"The model takes {wanted} columns, but got {data.num_col()}")
 
     def input_fn(self, body: Any, content_type: str) -> Any:
         data = self.read(body, content_type)
         if not self._has_predict_fn:
-            self.require_width(data, body)
+            self.require_width(data, content_type)
         return data
 
     def read(self, body: Any, content_type: str) -> Any:
@@ -121,9 +124,8 @@ class PyTorch(Arrays):
         if isinstance(data, dict):
             return data
         try:
-            tensor = torch.from_numpy(
-                data.squeeze() if content_type == media.CSV and len(data) == 1 else data
-            )
+            is_flat = content_type == media.CSV and (len(data) == 1 or self._has_predict_fn)
+            tensor = torch.from_numpy(data.squeeze() if is_flat else data)
         except TypeError as error:
             raise BadRequest(f"The request body is not an array of numbers: {error}") from None
         return (tensor.float() if isinstance(body, str) else tensor).to(_device())

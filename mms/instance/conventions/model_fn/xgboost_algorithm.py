@@ -44,7 +44,7 @@ def transform_fn(boosters: list[Any], body: Any, content_type: str, accept: str)
         data = functions.read(body, content_type)
     except BadRequest as error:
         raise UnsupportedMediaType(error.message) from None
-    functions.require_width(data, body)
+    functions.require_width(data, content_type)
     try:
         results = np.stack([functions.predict_fn(data, each) for each in boosters])
     except xgboost.core.XGBoostError as error:
