@@ -3,6 +3,7 @@ VENV ?= .venv
 SOAK_SECONDS ?= 300
 SOAK_SEED ?= 0
 FUZZ_SECONDS ?= 150
+UV := uv>=0.14,<0.15
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
@@ -27,7 +28,7 @@ fuzz: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 bench: $(VENV)/.installed-frameworks $(VENV)/.installed-clients
-	$(PIP_INSTALL) --quiet uv
+	$(PIP_INSTALL) --quiet '$(UV)'
 	$(BIN)/python -m benchmarks $(ONLY:%=--only %) $(PEERS:%=--peers %) $(ROUNDS:%=--rounds %) $(DURATION:%=--duration %)
 
 # Needs micromamba. Its nginx is new enough to follow DNS, which Debian 12's is not.
@@ -63,8 +64,8 @@ protos: $(VENV)/.installed
 
 # Resolves for every platform and supported Python. Pins that still fit are kept; UPGRADE=1 moves them all.
 lock: | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --quiet uv
-	$(BIN)/uv pip compile setup.cfg --extra dev --extra handlers --extra sagemaker --extra gpu --universal --python-version 3.11 --native-tls --quiet \
+	$(BIN)/python -m pip install --disable-pip-version-check --quiet '$(UV)'
+	$(BIN)/uv pip compile setup.cfg --extra dev --extra handlers --extra sagemaker --extra gpu --universal --python-version 3.11 --system-certs --quiet \
 		--no-annotate --custom-compile-command "make lock" $(if $(UPGRADE),--upgrade) -o constraints.txt
 
 $(BIN)/pip:

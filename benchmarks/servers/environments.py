@@ -38,7 +38,7 @@ class Environment:
 
 
 def _uv(*arguments: str) -> None:
-    command = ["nice", sys.executable, "-m", "uv", "--quiet", "--native-tls", *arguments]
+    command = ["nice", sys.executable, "-m", "uv", "--quiet", "--system-certs", *arguments]
     uv = subprocess.run(command, capture_output=True, text=True)
     if uv.returncode:
         raise Failure(f"uv {arguments[0]} failed: {uv.stderr[-500:]}")
