@@ -13,7 +13,7 @@ from typing import Any
 
 from mms.catalog import OWN_GRPC, V2_METADATA
 from mms.core.errors import DeadlineExceeded, Error, to_wire
-from mms.instance import metrics, thread_pools, user_code
+from mms.instance import backlog, metrics, thread_pools, user_code
 from mms.instance.fork_guard import exit_if_forked
 from mms.instance.listener import QueuedRequest, RequestListener
 from mms.instance.loaded_model import LoadedModel
@@ -43,6 +43,7 @@ class Dispatcher:
         self._busy: set[int] = set()
         self._begun: set[int] = set()  # The replies in these slots have begun, with `Request.send_part`.
         self._finishing = False
+        backlog.watch(lambda: bool(self._listener.queue) and len(self._busy) < plan.threads)
         metrics.timers(None)  # The series exist before the first request.
 
     def work(self, thread: int = 0) -> None:

@@ -14,6 +14,7 @@ from mms.tensors.row_check import Layout, RowCheck
 from mms.tensors.row_trial import Trial
 
 _FIRST_TRIAL_S = 1.0  # A load waits this long for it. Requests run alone until it ends.
+_GATHER_S = 0.005  # A batch that could start waits at most this long for requests that have arrived.
 
 
 def _ignore(*_arguments: object) -> None:
@@ -29,6 +30,8 @@ class BatchPolicy:
     allowed_sizes: tuple[int, ...] = ()  # A batch is filled up to the next of these.
     pad_variable_length: bool = False  # It applies only if the zeros do not change the model's answers.
     on_run: Callable[[int], object] = _ignore  # This is told the rows of each run for callers.
+    # This says whether requests have reached the process, and are about to be read.
+    has_backlog: Callable[[], bool] = field(default=bool, compare=False)
     # This is told what is not batched, and why.
     report: Callable[[str, str | None], object] = field(default=_ignore, compare=False)
 
@@ -49,6 +52,7 @@ class _Batch:
     members: list[_Request] = field(default_factory=list)
     rows: int = 0
     started: bool = False
+    gathers_until: float | None = None
 
 
 class Batcher:
@@ -131,7 +135,8 @@ class Batcher:
 
     def _start_ready_batches(self, now: float) -> None:
         while self._running < self._policy.threads:
-            batch = next((b for b in self._queue if now >= b.due or not self._may_grow(b)), None)
+            due = (each for each in self._queue if now >= each.due or not self._may_grow(each))
+            batch = next((each for each in due if not self._gathers(each, now)), None)
             if batch is None:
                 return
             if self._may_grow(batch):  # The requests that it waited for did not come.
@@ -142,8 +147,19 @@ class Batcher:
             batch.members[0].wake.notify()
 
     def _may_grow(self, batch: _Batch) -> bool:
-        has_room = self._filling.get(batch.layout) is batch and batch.rows < self._policy.max_size
-        return has_room and self._in_flight < self._expected
+        return self._has_room(batch) and self._in_flight < self._expected
+
+    def _gathers(self, batch: _Batch, now: float) -> bool:
+        """A run that holds the interpreter's lock keeps requests from being read, so they go first."""
+        if not (self._has_room(batch) and self._policy.has_backlog()):
+            return False
+        if batch.gathers_until is None:
+            batch.gathers_until = now + _GATHER_S
+            batch.members[0].wake.notify()  # The leader must not sleep past that.
+        return now < batch.gathers_until
+
+    def _has_room(self, batch: _Batch) -> bool:
+        return self._filling.get(batch.layout) is batch and batch.rows < self._policy.max_size
 
     def _dequeue(self, batch: _Batch) -> None:
         self._queue.remove(batch)
@@ -160,8 +176,7 @@ class Batcher:
                     self._start_ready_batches(now)
                 if batch.started:
                     return True
-                if now < batch.due:
-                    until = min(until, batch.due)
+                until = min([until, *(each for each in (batch.due, batch.gathers_until or 0) if now < each)])
             if now >= request.deadline:
                 if not batch.started:
                     self._withdraw(request, batch)

@@ -101,6 +101,23 @@ def test_a_lone_caller_never_waits():
     assert [batcher({"x": np.array([n])}, None)["x"][0] for n in range(3)] == [0, 1, 2]
 
 
+def test_a_batch_takes_in_the_requests_that_are_about_to_be_read(monkeypatch):
+    monkeypatch.setattr("mms.tensors.batching._GATHER_S", FOREVER_S)
+    unread, sizes = [1], []
+    policy = BatchPolicy(8, 0, on_run=sizes.append, has_backlog=lambda: bool(unread))
+    batcher = trusting(policy, lambda inputs, _: inputs)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(batcher, {"x": np.array([0])}, time.monotonic() + 30)
+        wait_for(lambda: batcher._queued_rows or first.done())
+        assert batcher({"x": np.array([unread.pop()])}, None)["x"].tolist() == [1]
+    assert (first.result()["x"].tolist(), sizes) == ([0], [2])
+
+
+def test_a_backlog_that_never_joins_does_not_hold_a_batch_for_ever():
+    held = Held(has_backlog=lambda: True)
+    assert run_together(held, [1], [[2, 3]]) == [[2], [[4, 6]]]
+
+
 def test_requests_merge_up_to_the_size_limit():
     held = Held(max_size=3)
     assert run_together(held, [1], [2, 3], [4]) == [[2], [4, 6], [8]]

@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mms.instance import metrics
+from mms.instance import backlog, metrics
 from mms.ipc.batching_notes import BatchingNotes
 from mms.ipc.plan import InstanceSpec
 from mms.settings.model import ModelSettings
@@ -41,5 +41,6 @@ def batch_policy(spec: InstanceSpec) -> "BatchPolicy | None":
         batch_threads(settings),
         queued_batches(settings),
         on_run=metrics.note_batch,
+        has_backlog=backlog.exists,
         report=notes_in(spec.paths.batching_notes(spec.id)).report,
     )
