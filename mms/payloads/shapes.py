@@ -36,22 +36,6 @@ def mismatch(shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> str
     return None
 
 
-def as_columns(inputs: Tensors, signature: Signature) -> Tensors:
-    """The vectors that are declared as `[n, 1]`, in that shape. A record has a scalar for such an input."""
-    declared = (name for name, spec in signature.inputs.items() if spec.shape == (-1, 1))
-    return {name: inputs[name][:, None] for name in declared if name in inputs and inputs[name].ndim == 1}
-
-
-def may_have_broadcast(columns: Tensors, inputs: Tensors, outputs: Tensors, signature: Signature) -> bool:
-    """Whether the model may have laid a vector along a row, in place of one value for each row."""
-    if (lengths := {len(each) for each in columns.values()}) == {1}:
-        return any(each.shape[:1] != (1,) for each in outputs.values())
-    declared = (signature.outputs[name].shape or () for name in outputs if name in signature.outputs)
-    given = [each.shape for each in inputs.values() if each.ndim > 1]
-    widths = {each[-1] for each in (*given, *declared, *(one.shape for one in outputs.values())) if each[1:]}
-    return not lengths.isdisjoint(widths) or any(each[-1] == 1 for each in given)
-
-
 def explained(error: Error, shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> Error:
     """A caller who did not write TF Serving's JSON cannot see the shape that its payload was given."""
     cause = mismatch(shapes, signature)

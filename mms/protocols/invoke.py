@@ -1,16 +1,15 @@
 """The invoke routes of a model with no handler: decode by Content-Type, run, and encode by Accept."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import cast
 from urllib.parse import parse_qsl
 
 from mms.core import attributes
-from mms.core.errors import BadRequest, Error, InvalidArgument
+from mms.core.errors import Error
 from mms.core.signature import Batch, Signature, Tensors
 from mms.core.tfs_routes import Route
 from mms.ipc.messages import JSON, Request, Response
-from mms.payloads import json_text, replies, shapes, table
+from mms.payloads import json_text, replies, shapes, table, vectors
 from mms.payloads.call import Document, Target
 from mms.payloads.instances import has_numpy
 from mms.payloads.media import reply_type
@@ -92,25 +91,21 @@ def run_checked(
     names: Sequence[str] = (),
 ) -> Tensors:
     """Compute the named outputs, or all. A wrong shape raises BadRequest, even if the model takes it."""
+
+    def run_again(tensors: Tensors) -> Tensors:
+        return run_checked(servable, signature, tensors, deadline, names)
+
     try:
         outputs = servable.runner(signature.name, names)(inputs, deadline)
     except Error as error:
         if error.status in _KERNEL_STATUSES:
-            if columns := shapes.as_columns(inputs, signature):
-                return run_checked(servable, signature, inputs | columns, deadline, names)
+            if columns := vectors.as_columns(inputs, signature):
+                return run_again(inputs | columns)
             raise shapes.explained(
                 error, {name: each.shape for name, each in inputs.items()}, signature
             ) from None
         raise
-    columns = shapes.as_columns(inputs, signature)
-    if columns and shapes.may_have_broadcast(columns, inputs, outputs, signature):
-        # Some graphs take only the vector, whatever they declare.
-        with contextlib.suppress(BadRequest, InvalidArgument):
-            exact = run_checked(servable, signature, inputs | columns, deadline, names)
-            # An output that is a vector for the caller's own shape stays one.
-            return {
-                name: each[..., 0] if each.shape == (*outputs[name].shape, 1) else each
-                for name, each in exact.items()
-            }
+    if corrected := vectors.corrected(inputs, outputs, signature, run_again):
+        return corrected
     shapes.check(inputs, outputs, signature)
     return outputs

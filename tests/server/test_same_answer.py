@@ -165,12 +165,13 @@ def test_null_an_empty_body_and_a_reply_that_is_not_text(served):
     assert served.predict("first_byte", ["é", "e"]) == [{"b64": "ww=="}, "e"]
 
 
-@pytest.mark.parametrize("count", [1, 2, 3, 4])
-def test_one_value_in_each_row_is_not_laid_along_a_row(server, oddities, count):
-    numbers = range(1, count + 1)
-    expected = [[each, each * 10, each * 100] for each in numbers]
-    for name in ("weighted", "spread"):
-        server.load(name, oddities / name)
-    requests = {"weighted": [{"a": each, "b": [1, 10, 100]} for each in numbers], "spread": list(numbers)}
-    for name, rows in requests.items():
-        assert server.invoke(name, json={"instances": rows}).json() == {"predictions": expected}
+@pytest.mark.parametrize("name", ["weighted", "weighted_sum", "spread", "embedded"])
+def test_one_value_in_each_row_gives_one_answer_for_any_number_of_rows(server, oddities, name):
+    server.load("m", oddities / name)
+    for count in (1, 2, 3, 4):
+        numbers = range(1, count + 1)
+        rows = [{"a": each, "b": [1, 10, 100]} if name.startswith("weighted") else each for each in numbers]
+        expected = [
+            each * 111 if name == "weighted_sum" else [each, each * 10, each * 100] for each in numbers
+        ]
+        assert server.invoke("m", json={"instances": rows}).json() == {"predictions": expected}

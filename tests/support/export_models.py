@@ -180,16 +180,21 @@ def callback(x):
     return tf.py_function(lambda x: x, [x], tf.float32)
 
 
-def save_weighted(folder):
-    @tf.function(input_signature=[tf.TensorSpec([None, 1], name="a"), tf.TensorSpec([None, 3], name="b")])
-    def weighted(a, b):
-        return {"y": a * b}
-
+def save_weighted(folder, function):
+    specs = [tf.TensorSpec([None, 1], name="a"), tf.TensorSpec([None, 3], name="b")]
+    weighted = tf.function(lambda a, b: {"y": function(a, b)}, input_signature=specs)
     tf.saved_model.save(tf.Module(), str(folder), weighted)
 
 
 def export_oddities(root):
-    save_weighted(root / "weighted/1")
+    save_weighted(root / "weighted/1", lambda a, b: a * b)
+    save_weighted(root / "weighted_sum/1", lambda a, b: a * tf.reduce_sum(b, 1))
+    save(
+        root / "embedded/1",
+        lambda x: tf.gather([[n, n * 10, n * 100] for n in range(5)], x),
+        tf.int32,
+        [None, 1],
+    )
     save(root / "spread/1", lambda x: x * [1.0, 10.0, 100.0], shape=[None, 1])
     save(root / "positives/1", lambda x: tf.boolean_mask(x, x > 0), shape=[None, 2])
     save(root / "centred/1", lambda x: x - tf.reduce_mean(x, axis=0), shape=[None, 2])
