@@ -12,7 +12,7 @@ import torch
 import xgboost
 from sklearn.cluster import KMeans
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.decomposition import NMF
+from sklearn.decomposition import NMF, PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
@@ -345,9 +345,42 @@ OWN_STEPS = """
     def moved(frame): return frame.assign(term=frame.term / 10)[["zone", "term"]]
     def renamed(frame): return frame.rename(columns={"zone": "region"})
     def grouped(frame): return frame.assign(zone=frame.zone.where(frame.zone != 3, 2))
+    def mapped(frame): return frame.assign(zone=frame.zone.map({1: "x", 2: "y", 3: "z"}).astype("category"))
+    def derived(frame):
+        kind = pd.Categorical(frame.zone.isin([3]).map({True: "far", False: "near"}), ["far", "near"])
+        return frame.assign(kind=kind).drop(columns="zone")
+    def converted(frame): return frame.astype({"zone": "category"})
+    def ranked(frame): return frame.assign(rank=frame.zone.cat.codes)[["rank", "term", "zone"]]
+    def shifted(rows): return (rows - 1.7e9).astype("float32")
     def strict(frame): return frame.assign(term=[{36: 0, 60: 1}[each] for each in frame.term])
 """
 ZONES, LETTERS = [1, 2, 3] * 30, ["a", "b", "c"] * 30
+
+
+@pytest.fixture
+def own_steps(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(write_files(tmp_path, {"own_step.py": OWN_STEPS}))
+    return __import__("own_step")
+
+
+@pytest.fixture
+def fit_behind(server, tmp_path, own_steps):
+    """Serves a booster behind a step, and gives the pipeline and the frame that it was fitted on."""
+
+    def fit_behind(step, library, zones):
+        frame = pd.DataFrame({"term": [36, 60] * 45, "zone": zones})
+        if step == "encoder":
+            encoder = OneHotEncoder(sparse_output=False), ["term"]
+            first = make_column_transformer(encoder, remainder="passthrough").set_output(transform="pandas")
+        else:
+            first = FunctionTransformer(getattr(own_steps, step))
+        if library == "xgboost":
+            last = xgboost.XGBRegressor(n_estimators=10, enable_categorical=True)
+        else:
+            last = lightgbm.LGBMRegressor(verbose=-1, min_data_per_group=1, min_child_samples=1, cat_smooth=1)
+        return serve(server, tmp_path, make_pipeline(first, last).fit(frame, np.array(ZONES) * 100)), frame
+
+    return fit_behind
 
 
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
@@ -357,7 +390,11 @@ ZONES, LETTERS = [1, 2, 3] * 30, ["a", "b", "c"] * 30
         ("coded", ZONES),
         ("binned", ZONES),
         ("upper", LETTERS),
-        ("relabelled", pd.Categorical(LETTERS)),
+        ("mapped", ZONES),
+        ("derived", ZONES),
+        ("converted", ZONES),
+        ("converted", LETTERS),
+        ("ranked", pd.Categorical(LETTERS)),
         ("moved", pd.Categorical(ZONES)),
         ("renamed", pd.Categorical(ZONES)),
         ("grouped", pd.Categorical(ZONES)),
@@ -365,25 +402,32 @@ ZONES, LETTERS = [1, 2, 3] * 30, ["a", "b", "c"] * 30
         ("encoder", pd.Categorical(LETTERS)),
     ],
 )
-def test_a_step_may_make_the_categories_or_pass_them_on(server, tmp_path, monkeypatch, library, step, zones):
-    monkeypatch.syspath_prepend(write_files(tmp_path, {"own_step.py": OWN_STEPS}))
-    frame = pd.DataFrame({"term": [36, 60] * 45, "zone": zones})
-    if step == "encoder":
-        first = make_column_transformer(
-            (OneHotEncoder(sparse_output=False), ["term"]), remainder="passthrough"
-        )
-        first.set_output(transform="pandas")
-    else:
-        first = FunctionTransformer(getattr(__import__("own_step"), step))
-    if library == "xgboost":
-        booster = xgboost.XGBRegressor(n_estimators=10, enable_categorical=True)
-    else:
-        booster = lightgbm.LGBMRegressor(verbose=-1, min_data_per_group=1, min_child_samples=1, cat_smooth=1)
-    model = make_pipeline(first, booster).fit(frame, np.array(ZONES) * 100)
-    expected = serve(server, tmp_path, model).predict(frame[:3])
+def test_a_step_may_make_the_categories_or_pass_them_on(server, fit_behind, library, step, zones):
+    model, frame = fit_behind(step, library, zones)
+    expected = model.predict(frame[:3])
     assert np.ptp(expected) > 100
     check(server.predict("m", rows := frame[:3].to_dict("records")), expected)
     check(server.predict("m", rows[2:]), expected[2:])
+    check(ask(server, frame[:3].to_csv(index=False)).json()["predictions"], expected)
+
+
+@pytest.mark.parametrize(("step", "library"), [("encoder", "xgboost"), ("ranked", "lightgbm")])
+def test_an_unknown_category_is_missing_and_leaves_the_other_rows_alone(server, fit_behind, step, library):
+    model, frame = fit_behind(step, library, pd.Categorical(LETTERS))
+    expected = model.predict(frame[:2].assign(zone=pd.Categorical(["c", None], ["a", "b", "c"])))
+    check(ask(server, "term,zone\n36,c\n60,q").json()["predictions"], expected)
+
+
+def test_a_category_that_a_step_might_relabel_is_refused(server, fit_behind):
+    fit_behind("relabelled", "lightgbm", pd.Categorical(LETTERS))
+    assert "Column zone has 'a', which is not one of" in error_of(ask(server, "term,zone\n36,a"), 400)
+
+
+def test_a_step_gets_every_digit_although_a_later_one_is_in_single_precision(server, tmp_path, own_steps):
+    times = 1.7e9 + np.array([[10, 1], [30, 5], [50, 2]])
+    model = make_pipeline(FunctionTransformer(own_steps.shifted), PCA(2), LinearRegression())
+    serve(server, tmp_path, model.fit(times, [10, 30, 50]))
+    assert server.predict("m", times.tolist()) == pytest.approx([10, 30, 50], abs=0.01)
 
 
 @pytest.mark.parametrize("estimator", [KMeans(2, n_init=1), NMF(1)])

@@ -15,6 +15,7 @@ import sklearn
 
 from mms.core.errors import Error
 from mms.instance import user_code
+from mms.instance.runtimes import precision
 from mms.instance.runtimes.library import version_notes
 from mms.instance.runtimes.sklearn_categories import BOOSTERS, package_of
 from mms.instance.runtimes.sklearn_columns import features_of
@@ -41,7 +42,8 @@ def serve_any(estimator: Any) -> TableModel:
 
 
 def serve(estimator: Any) -> TableModel:
-    if not (methods := {name: getattr(estimator, name) for name in _METHODS if hasattr(estimator, name)}):
+    methods = {name: precision.method_of(estimator, name) for name in _METHODS if hasattr(estimator, name)}
+    if not methods:
         raise Error(
             f"the file holds a {type(estimator).__name__}, which has no predict. Save the model itself"
         )

@@ -5,7 +5,6 @@ from typing import Any
 
 from mms.core.signature import TABLE_INPUT
 from mms.instance.runtimes import sklearn_categories
-from mms.instance.runtimes.precision import needs_singles
 from mms.instance.runtimes.tabular import Features, has_text
 
 
@@ -18,8 +17,8 @@ def features_of(estimator: Any) -> Features:
     labels = names or [f"x{place}" for place in range(width)]
     encoded = [each for each in _encoded_columns(estimator, labels or [TABLE_INPUT]) if each[0]]
     kinds = {name: known for name, known in encoded if known is None or has_text(known)}
-    categories, plain = sklearn_categories.find(estimator, names, dict(encoded) | kinds)
-    kinds |= {name: known for name, known in plain.items() if has_text(known)}
+    found = sklearn_categories.find(estimator, names, dict(encoded) | kinds)
+    categories, kinds = found.typed, kinds | found.texts
     if unused := _unused_columns(first, names):  # The model was fitted beside them, but does not need them.
         labels = names = [each for each in names if each not in unused]
         width = len(names)
@@ -32,8 +31,7 @@ def features_of(estimator: Any) -> Features:
         needs_frame=bool(names),
         fitted={name: known for name, known in kinds.items() if known is not None},
         with_unused=fitted_on if unused else (),
-        has_open_categories=bool(sklearn_categories.split(estimator)[0]),
-        needs_singles=needs_singles(estimator),
+        strict_categories=found.strict,
     )
 
 

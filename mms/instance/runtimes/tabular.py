@@ -28,8 +28,7 @@ class Features:
     fitted: Mapping[str, Collection[Any]] = field(default_factory=dict)  # Its encoders know these values.
     with_unused: Sequence[str] = ()  # These are all the columns that it was fitted on, if it drops some.
     needs_records: bool = False
-    has_open_categories: bool = False  # Its steps may change a value, so an unknown one is not missing.
-    needs_singles: bool = False
+    strict_categories: Collection[str] = ()  # In these, an unknown value is an error, and not missing.
 
 
 class TableModel(LibraryModel):
@@ -109,8 +108,7 @@ class TableModel(LibraryModel):
         elif features.categories or features.needs_records:
             columns = dict(zip(features.names, inputs[TABLE_INPUT].T, strict=True))
         else:
-            # It is copied, because a model may write to it.
-            matrix = inputs[TABLE_INPUT].astype(np.float32 if features.needs_singles else np.float64)
+            matrix = inputs[TABLE_INPUT].astype(np.float64)  # It is copied, because a model may write to it.
             return (
                 self._pandas.DataFrame(matrix, columns=features.names, copy=False) if self._pandas else matrix
             )
@@ -133,12 +131,12 @@ class TableModel(LibraryModel):
     def _categorical(self, name: str, values: Tensor) -> Any:
         pd, known, is_text = _import_pandas(), self._features.categories[name], name in self._features.text
         codes = pd.Index(known, None if is_text else np.float64).get_indexer(values)
-        if not (self._features.has_open_categories and pd.notna(values[codes < 0]).any()):
-            return pd.Categorical.from_codes(codes, known)  # One that is unknown is missing.
-        found = pd.Categorical(values)
-        return (
-            found if is_text else found.rename_categories(lambda each: int(each) if each % 1 == 0 else each)
-        )
+        if name in self._features.strict_categories and (unknown := (codes < 0) & pd.notna(values)).any():
+            raise InvalidArgument(
+                f"Column {name} has {values[unknown].tolist()[0]!r:.80}, which is not one of the model's"
+                f" categories: {list(known)!s:.200}. If a step of its pipeline changes them, add a handler"
+            )
+        return pd.Categorical.from_codes(codes, known)  # One that is unknown is missing.
 
     def _column(self, name: str, tensor: Tensor) -> Tensor:
         if name not in self._features.text:

@@ -8,7 +8,7 @@ from typing import Any
 
 from mms.core.errors import BadRequest
 from mms.instance.conventions.model_fn import codecs
-from mms.instance.runtimes.precision import needs_singles
+from mms.instance.runtimes import precision
 from mms.ipc.messages import JSON
 from mms.ipc.plan import InstanceSpec
 from mms.payloads import media
@@ -57,14 +57,16 @@ class Arrays:
     def input_fn(self, body: Any, content_type: str) -> Any:
         data = codecs.decode(body, content_type, list(getattr(self._model, "feature_names_in_", ())))
         if isinstance(body, str) and not isinstance(data, dict) and data.dtype.kind in "biuf":
-            takes_doubles = not self._has_predict_fn or hasattr(self._model, "n_features_in_")
-            is_wide = takes_doubles and _needs_doubles(data) and not needs_singles(self._model)
-            data = data.astype("float64" if is_wide else "float32")
+            data = data.astype("float64" if _needs_doubles(data) and self._takes_doubles() else "float32")
             return data.reshape(1, -1) if data.ndim == 1 else data
         return data
 
+    def _takes_doubles(self) -> bool:
+        is_estimator = hasattr(self._model, "n_features_in_")
+        return not self._has_predict_fn or (is_estimator and not precision.may_need_singles(self._model))
+
     def predict_fn(self, data: Any, model: Any) -> Any:
-        return model.predict(data) if hasattr(model, "predict") or not callable(model) else model(data)
+        return precision.method_of(model, "predict")(data) if hasattr(model, "predict") else model(data)
 
     def output_fn(self, prediction: Any, accept: str) -> tuple[str | bytes, str]:
         kind = codecs.choose(accept)
