@@ -7,6 +7,7 @@ import signal
 import psutil
 import pytest
 
+from tests.support.packing import write_files
 from tests.support.server import error_of, is_alive
 from tests.support.system import MMS, wait_for
 
@@ -89,3 +90,20 @@ def test_a_binary_that_runs_out_of_memory_gives_507(start_server, models, tmp_pa
         "--multi-model", "--http-workers", 1, env=install(tmp_path, f"echo '{line}'; exit 255")
     )
     assert "OOM when allocating" in error_of(server.try_load("m", models / "half"), 507)
+
+
+def test_starting_the_child_runs_no_fork_handler(start_server, models, tmp_path):
+    """gRPC's handlers start threads in the child, which now and then abort it before it has begun."""
+    hook = f"""
+        import os, sys
+        def note():
+            if sys._getframe(1).f_globals["__name__"] == "subprocess":
+                open("{tmp_path}/forked", "w")
+        os.register_at_fork(after_in_child=note)
+    """
+    env = install(tmp_path, f'exec "{MMS}" engine --host=127.0.0.1 "$@"')
+    env["PYTHONPATH"] = str(write_files(tmp_path / "site", {"sitecustomize.py": hook}))
+    server = start_server("--multi-model", "--http-workers", 1, env=env)
+    server.load("m", models / "half", batch_size=4)
+    assert server.predict("m", [2]) == [3]
+    assert not (tmp_path / "forked").exists()

@@ -20,7 +20,7 @@ from mms.instance import gpu
 from mms.instance.runtimes.tf_serving.config import command_line
 from mms.ipc.messages import error_text
 from mms.ipc.plan import InstanceSpec
-from mms.system import processes
+from mms.system import child_program, processes
 
 if TYPE_CHECKING:
     from mms.instance.runtimes.tf_serving.grpc_client import GrpcClient
@@ -37,10 +37,9 @@ class Child:
         self._closing = False
         # The death signal follows the spawning thread, so this must be the main one.
         self._process = subprocess.Popen(
-            command_line(spec, batches),
+            child_program.command(command_line(spec, batches)),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            preexec_fn=functools.partial(processes.die_with_parent, os.getpid()),
         )
         self._last_printed = ""
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
