@@ -102,6 +102,9 @@ def parse(text: str, subject: str = "it") -> Definition:
         return _definition(content)
     except (BadRequest, RecursionError) as error:
         cause = error if isinstance(error, BadRequest) else "it is nested too deeply"
+        # YAML takes some comments for keys, so they are the cause only if the definition fails.
+        if subject.lower().endswith(".json") and (line := _line_of_comment(text)):
+            cause = f"{subject} is not JSON: it has a comment at line {line}"
         raise BadRequest(f"The workflow is not valid: {cause}") from None
 
 
@@ -109,23 +112,22 @@ def _load(text: str, subject: str) -> Document:
     try:
         document = read_json(text)  # This comes first, because YAML refuses tabs.
     except ValueError as as_json:
-        is_json = subject.lower().endswith(".json")
-        if is_json and (line := _line_of_comment(as_json)):  # YAML might take it for part of a key.
-            raise BadRequest(f"{subject} is not JSON: it has a comment at line {line}") from None
         try:
             return read_yaml(text, subject)
         except ValueError as error:
-            cause = (
-                f"{subject} is not JSON: {as_json}" if is_json else f"it is neither JSON nor YAML: {error}"
-            )
-            raise BadRequest(cause) from None
+            if subject.lower().endswith(".json"):
+                raise BadRequest(f"{subject} is not JSON: {as_json}") from None
+            raise BadRequest(f"it is neither JSON nor YAML: {error}") from None
     require_decoded(text, text, subject)
     return document
 
 
-def _line_of_comment(error: ValueError) -> int | None:
-    if isinstance(error, json.JSONDecodeError) and error.doc.startswith(("//", "/*"), error.pos):
-        return error.lineno
+def _line_of_comment(text: str) -> int | None:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, json.JSONDecodeError) and text.startswith(("//", "/*"), error.pos):
+            return error.lineno
     return None
 
 

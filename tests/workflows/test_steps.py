@@ -66,6 +66,11 @@ def test_a_json_file_is_explained_as_json(text, cause):
         parse(text, "workflow.json")
 
 
+def test_a_comment_that_yaml_takes_for_an_unused_key_is_accepted():
+    text = '{"name": "a", "workflow": {"out": "in"},\n // The end\n}'
+    assert parse(text, "workflow.json").name == "a"
+
+
 @given(st.lists(st.lists(st.integers(0, 50), max_size=3), min_size=1, max_size=8))
 def test_any_graph_gives_its_value_and_runs_each_needed_step_once(edges):
     names = ["in", *(f"s{index}" for index in range(1, len(edges))), "out"]
